@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(fp8c VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FP8_BUILD_COMPILER "Build the compiler, which needs LLVM and MLIR" ON)
+option(FP8_BUILD_TESTS "Build the tests and benchmarks" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+include(cmake/Cuda.cmake)
+
+add_subdirectory(schema)
+add_subdirectory(runtime)
+add_subdirectory(tools/fp8-run)
+
+if(FP8_BUILD_COMPILER)
+  include(cmake/Mlir.cmake)
+  add_subdirectory(include/fp8)
+  add_subdirectory(lib)
+  add_subdirectory(tools/fp8-opt)
+  add_subdirectory(tools/fp8-compile)
+endif()
+
+if(FP8_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+  add_subdirectory(bench)
+endif()

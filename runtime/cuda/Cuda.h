@@ -1,0 +1,38 @@
+//===- Cuda.h - The CUDA device and its NCCL communicator -------*- C++ -*-===//
+
+#ifndef FP8RT_CUDA_CUDA_H
+#define FP8RT_CUDA_CUDA_H
+
+#include "comm/Communicator.h"
+#include "comm/Store.h"
+#include "executor/Device.h"
+
+#include <chrono>
+
+namespace fp8::rt {
+
+struct CudaOptions {
+  /// Which of the visible GPUs to use.
+  unsigned ordinal = 0;
+  /// The caller's CUstream, on which calls are ordered; null for our own.
+  void *stream = nullptr;
+  /// Off when one process drives several GPUs, which NCCL cannot capture.
+  bool graphs = true;
+};
+
+/// The number of visible GPUs. Throws Error if there is none, saying why.
+unsigned countCudaDevices();
+
+std::unique_ptr<Device> createCudaDevice(const fb::Program &program,
+                                         const CudaOptions &options);
+
+/// Joins the group that meets under `name`; all members call this at the same
+/// time. `device` comes from createCudaDevice and outlives the result.
+std::unique_ptr<Communicator>
+createNcclCommunicator(Device &device, Store &store, std::string_view name,
+                       unsigned rank, unsigned size,
+                       std::chrono::milliseconds timeout);
+
+} // namespace fp8::rt
+
+#endif // FP8RT_CUDA_CUDA_H

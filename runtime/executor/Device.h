@@ -1,0 +1,73 @@
+//===- Device.h - Where a rank's memory and arithmetic live -----*- C++ -*-===//
+
+#ifndef FP8RT_EXECUTOR_DEVICE_H
+#define FP8RT_EXECUTOR_DEVICE_H
+
+#include "program_generated.h"
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+namespace fp8::rt {
+
+/// Device memory, 256-byte aligned. It must not outlive its device.
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte *)>>;
+
+/// The addresses of a matmul's slices; null where the step has none.
+struct MatmulArgs {
+  const void *lhs, *lhsScales;
+  const void *rhs, *rhsScales;
+  const void *bias;
+  void *result;
+};
+
+/// A matmul whose algorithm and workspace are settled.
+class MatmulPlan {
+public:
+  virtual ~MatmulPlan() = default;
+  virtual void run(const MatmulArgs &args) = 0;
+};
+
+/// A point in one stream that another can wait for.
+class Event {
+public:
+  virtual ~Event() = default;
+  virtual void record(fb::Stream stream) = 0;
+  virtual void await(fb::Stream stream) = 0;
+};
+
+/// One rank's device, made for one program, whose kernels it loads. One thread
+/// uses it at a time, but not always the same. Failures throw Error.
+class Device {
+public:
+  virtual ~Device() = default;
+
+  // At load.
+  virtual Buffer allocate(size_t bytes) = 0;
+  virtual std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) = 0;
+  virtual std::unique_ptr<Event> createEvent() = 0;
+
+  // Between calls. Both are ordered after earlier work, and have finished with
+  // the host's memory when they return.
+  virtual void upload(void *to, const void *from, size_t bytes) = 0;
+  virtual void download(void *to, const void *from, size_t bytes) = 0;
+
+  // Steps, queued on the compute stream. They allocate nothing.
+  virtual void launch(unsigned kernel, std::span<void *const> args) = 0;
+  virtual void pack(const fb::PackMatrix &pack, const void *from, void *to) = 0;
+  virtual void copy(void *to, const void *from, size_t bytes) = 0;
+
+  /// Queues the steps that `enqueue` issues. Calls with equal keys issue equal
+  /// steps on equal addresses, so a device may record them and replay that.
+  virtual void replay(uint64_t key, const std::function<void()> &enqueue) = 0;
+
+  /// Returns once all queued work is done. Meanwhile it calls `poll`, which
+  /// throws if the work cannot finish.
+  virtual void synchronize(const std::function<void()> &poll) = 0;
+};
+
+} // namespace fp8::rt
+
+#endif // FP8RT_EXECUTOR_DEVICE_H
