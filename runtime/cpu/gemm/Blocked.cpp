@@ -1,0 +1,263 @@
+//===- Blocked.cpp - Checks products and shares them among threads --------===//
+
+#include "cpu/gemm/Blocked.h"
+#include "support/Error.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace fp8::rt::gemm {
+namespace {
+
+size_t divideUp(size_t a, size_t b) { return (a + b - 1) / b; }
+size_t roundUp(size_t a, size_t b) { return divideUp(a, b) * b; }
+
+struct Element {
+  Format format;
+  size_t bytes;
+};
+
+Element elementOf(fb::DType dtype, const char *role) {
+  switch (dtype) {
+  case fb::DType::F32:
+    return {Format::F32, 4};
+  case fb::DType::F16:
+    return {Format::F16, 2};
+  case fb::DType::BF16:
+    return {Format::BF16, 2};
+  case fb::DType::E4M3:
+    return {Format::E4M3, 1};
+  case fb::DType::E5M2:
+    return {Format::E5M2, 1};
+  case fb::DType::E4M3FNUZ:
+    return {Format::E4M3FNUZ, 1};
+  case fb::DType::E5M2FNUZ:
+    return {Format::E5M2FNUZ, 1};
+  default:
+    throw Error("the CPU's matmul does not support {} as its {}",
+                fb::EnumNameDType(dtype), role);
+  }
+}
+
+constexpr auto packingTile = static_cast<size_t>(fb::Packing::Tile);
+static_assert(static_cast<size_t>(fb::Packing::RowBytes) == sizeof(float));
+
+PackedLayout packedLayout(Element element, size_t rows, size_t depth) {
+  size_t rowBytes = roundUp(depth, packingTile) * element.bytes;
+  return {rowBytes, roundUp(rows, packingTile) * rowBytes};
+}
+
+/// One operand of a batch of products.
+class BatchedOperand {
+public:
+  BatchedOperand(const fb::Matrix &matrix, size_t rows, size_t depth,
+                 const char *side)
+      : element(elementOf(matrix.dtype(), side)), rows(rows), depth(depth),
+        scalesRows(matrix.block_rows() == 1),
+        bytes(rows * depth * element.bytes) {
+    if (matrix.zero_points())
+      throw Error("the CPU's matmul does not support zero points on its {}",
+                  side);
+    if (matrix.scales() && matrix.scale_dtype() != fb::DType::F32)
+      throw Error("the CPU's matmul does not support {} scales on its {}",
+                  fb::EnumNameDType(matrix.scale_dtype()), side);
+    if (matrix.block_rows() > 1 || matrix.block_depth() != 0)
+      throw Error("the CPU's matmul does not support scale blocks of {} x {} "
+                  "on its {}",
+                  matrix.block_rows(), matrix.block_depth(), side);
+    if (matrix.packed()) {
+      layout = packedLayout(element, rows, depth);
+      bytes = layout.factorsOffset + roundUp(rows, packingTile) * sizeof(float);
+    }
+  }
+
+  Operand at(size_t index, const void *data, const void *scales) const {
+    static constexpr float one = 1;
+    const auto *start = static_cast<const std::byte *>(data) + index * bytes;
+    if (!scales)
+      return {element.format, rows, depth, start, &one, 0};
+    const float *first =
+        static_cast<const float *>(scales) + index * (scalesRows ? rows : 1);
+    return {element.format, rows, depth, start, first, scalesRows ? 1U : 0U};
+  }
+
+  PackedLayout getLayout() const { return layout; }
+
+private:
+  Element element;
+  size_t rows, depth;
+  bool scalesRows;
+  size_t bytes;
+  PackedLayout layout{};
+};
+
+/// An extent, cut into nearly equal parts of whole granules.
+struct Split {
+  Split(size_t extent, size_t granule, size_t maxPart)
+      : extent(extent), granule(granule), parts(divideUp(extent, maxPart)) {}
+
+  size_t granules() const { return divideUp(extent, granule); }
+  /// The size of a part, or 0 if there cannot be more of them.
+  size_t divisibleSize() const {
+    return parts < granules() ? extent / parts : 0;
+  }
+  Interval operator[](size_t part) const {
+    auto start = [&](size_t i) {
+      return std::min(extent, i * granules() / parts * granule);
+    };
+    return {start(part), start(part + 1) - start(part)};
+  }
+
+  size_t extent, granule, parts;
+};
+
+/// The threads of one Gemm, each with its scratch memory.
+class Team {
+public:
+  Team(const Kernels &kernels, unsigned threads)
+      : kernels(kernels), threads(threads),
+        scratchStride(roundUp(kernels.scratchBytes, pageBytes)),
+        scratch(static_cast<std::byte *>(
+                    std::aligned_alloc(pageBytes, threads * scratchStride)),
+                std::free) {
+    if (!scratch)
+      throw Error("out of memory for the matmuls of {} threads", threads);
+  }
+
+  /// All or one: OpenMP is slow to change the size of a team.
+  unsigned threadsFor(size_t cycles) const {
+    constexpr size_t forkCycles = 8192;
+    return cycles < forkCycles ? 1 : threads;
+  }
+
+  /// Calls `body(task, scratch)` for each task.
+  template <typename Body>
+  void forEach(size_t tasks, unsigned threadCount, Body body) const {
+    if (threadCount == 1 || tasks == 1) {
+      for (size_t task = 0; task < tasks; ++task)
+        body(task, scratch.get());
+      return;
+    }
+#pragma omp parallel for num_threads(threadCount) schedule(monotonic : dynamic)
+    for (size_t task = 0; task < tasks; ++task)
+      body(task, scratch.get() + omp_get_thread_num() * scratchStride);
+  }
+
+  const Kernels &kernels;
+
+private:
+  static constexpr size_t pageBytes = 4096;
+
+  unsigned threads;
+  size_t scratchStride;
+  std::unique_ptr<std::byte, void (*)(void *)> scratch;
+};
+
+class BlockedPlan final : public MatmulPlan {
+public:
+  BlockedPlan(const fb::Matmul &matmul, std::shared_ptr<const Team> sharedTeam)
+      : team(std::move(sharedTeam)),
+        lhs(*matmul.lhs(), matmul.m(), matmul.k(), "left operand"),
+        rhs(*matmul.rhs(), matmul.n(), matmul.k(), "right operand"),
+        result(elementOf(matmul.result_dtype(), "result")),
+        batch(matmul.batch()),
+        rows(matmul.m(), team->kernels.rowGranule, team->kernels.maxRows),
+        columns(matmul.n(), team->kernels.columnGranule,
+                team->kernels.maxColumns) {
+    if (batch == 0 || matmul.m() == 0 || matmul.n() == 0 || matmul.k() == 0)
+      throw Error("a matmul has an empty extent: batch {}, m {}, n {}, k {}",
+                  batch, matmul.m(), matmul.n(), matmul.k());
+    if (matmul.lhs()->packed())
+      throw Error("the CPU's matmul does not support a packed left operand");
+    if (result.bytes == 1)
+      throw Error("the CPU's matmul does not support {} as its result",
+                  fb::EnumNameDType(matmul.result_dtype()));
+
+    // A cycle does about 16 multiplications; a weight's decoding costs 3 more.
+    threads = team->threadsFor(batch * (matmul.m() + 3) * matmul.n() *
+                               matmul.k() / 16);
+    balance();
+  }
+
+  void run(const MatmulArgs &args) override {
+    size_t resultBytes = rows.extent * columns.extent * result.bytes;
+    team->forEach(blockCount(), threads, [&](size_t block, std::byte *scratch) {
+      size_t index = block / (rows.parts * columns.parts);
+      Product product{lhs.at(index, args.lhs, args.lhsScales),
+                      rhs.at(index, args.rhs, args.rhsScales),
+                      rhs.getLayout(),
+                      result.format,
+                      static_cast<const std::byte *>(args.bias),
+                      static_cast<std::byte *>(args.result) +
+                          index * resultBytes};
+      team->kernels.multiply(product, rows[block % rows.parts],
+                             columns[block / rows.parts % columns.parts],
+                             scratch);
+    });
+  }
+
+private:
+  size_t blockCount() const { return batch * rows.parts * columns.parts; }
+
+  /// Each block decodes its operands anew, so blocks are as large and as square
+  /// as leaves no thread idle for long.
+  void balance() {
+    constexpr size_t manyRounds = 8;
+    while (blockCount() % threads != 0 && blockCount() < manyRounds * threads) {
+      Split &longer =
+          rows.divisibleSize() > columns.divisibleSize() ? rows : columns;
+      if (longer.divisibleSize() == 0)
+        return;
+      ++longer.parts;
+    }
+  }
+
+  std::shared_ptr<const Team> team;
+  BatchedOperand lhs, rhs;
+  Element result;
+  size_t batch;
+  Split rows, columns;
+  unsigned threads;
+};
+
+class BlockedGemm final : public Gemm {
+public:
+  BlockedGemm(const Kernels &kernels, unsigned threads)
+      : team(std::make_shared<Team>(kernels, threads)) {}
+
+  std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) override {
+    return std::make_unique<BlockedPlan>(matmul, team);
+  }
+
+  void pack(const fb::PackMatrix &pack, const void *from, void *to) override {
+    Element element = elementOf(pack.dtype(), "packed operand");
+    Operand matrix{element.format, pack.rows(), pack.depth(),
+                   static_cast<const std::byte *>(from)};
+    PackedLayout layout = packedLayout(element, matrix.rows, matrix.depth);
+    size_t granule = team->kernels.columnGranule;
+    Split rows(matrix.rows, granule, granule);
+
+    // A cycle moves about 8 bytes.
+    team->forEach(rows.parts, team->threadsFor(layout.factorsOffset / 8),
+                  [&](size_t part, std::byte *) {
+                    team->kernels.pack(matrix, rows[part], layout,
+                                       static_cast<std::byte *>(to));
+                  });
+  }
+
+private:
+  std::shared_ptr<const Team> team;
+};
+
+} // namespace
+
+std::unique_ptr<Gemm> createBlockedGemm(const Kernels &kernels,
+                                        unsigned threads) {
+  if (threads == 0)
+    throw Error("the CPU's matmul needs at least one thread");
+  return std::make_unique<BlockedGemm>(kernels, threads);
+}
+
+} // namespace fp8::rt::gemm

@@ -1,0 +1,79 @@
+//===- Kernels.h - What the GEMM needs of an instruction set ----*- C++ -*-===//
+//
+// Blocked.cpp checks a product and cuts its result into blocks. Kernels.cpp,
+// compiled once for each instruction set, computes a block.
+//
+// This header holds data only. An inline function here would be compiled for
+// every instruction set, and the linker might keep the one that the CPU lacks.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FP8RT_CPU_GEMM_KERNELS_H
+#define FP8RT_CPU_GEMM_KERNELS_H
+
+#include <cstddef>
+
+namespace fp8::rt::gemm {
+
+enum class Format { F32, F16, BF16, E4M3, E5M2, E4M3FNUZ, E5M2FNUZ };
+
+struct Interval {
+  size_t begin, size;
+};
+
+/// A [rows, depth] matrix.
+struct Operand {
+  Format format;
+  size_t rows, depth;
+  const std::byte *data;
+  /// Row r is scaled by scales[r * scaleStride].
+  const float *scales;
+  size_t scaleStride;
+};
+
+/// A packed matrix is cut into panels of a few rows, each stored depth-major
+/// and padded with zeros. One float for each row follows the last panel: the
+/// factor that the row's sums lack (see Decode.h).
+struct PackedLayout {
+  /// The bytes of one padded row; 0 if the matrix is not packed.
+  size_t rowBytes;
+  size_t factorsOffset;
+};
+
+struct Product {
+  Operand lhs, rhs;
+  PackedLayout rhsLayout;
+  Format resultFormat;
+  /// Null if there is none.
+  const std::byte *bias;
+  std::byte *result;
+};
+
+struct Kernels {
+  /// A block starts on a multiple of the granules, and fits within the maxima.
+  size_t rowGranule, columnGranule;
+  size_t maxRows, maxColumns;
+  /// One thread's scratch memory, which starts on a page.
+  size_t scratchBytes;
+
+  /// Computes one block of the result, over the whole depth.
+  void (*multiply)(const Product &product, Interval rows, Interval columns,
+                   std::byte *scratch);
+  /// Packs the panels of `rows`, which starts on a multiple of columnGranule.
+  void (*pack)(const Operand &matrix, Interval rows, PackedLayout layout,
+               std::byte *packed);
+};
+
+namespace avx2 {
+extern const Kernels kernels;
+} // namespace avx2
+namespace avx512 {
+extern const Kernels kernels;
+} // namespace avx512
+namespace avx512bf16 {
+extern const Kernels kernels;
+} // namespace avx512bf16
+
+} // namespace fp8::rt::gemm
+
+#endif // FP8RT_CPU_GEMM_KERNELS_H

@@ -1,0 +1,129 @@
+//===- Tile.h - The inner loops ---------------------------------*- C++ -*-===//
+//
+// A tile of sums stays in registers while the loop runs along the depth. Every
+// sum is one chain in order of depth, so the way that a product is cut into
+// blocks and tiles never changes a bit of the result.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FP8RT_CPU_GEMM_TILE_H
+#define FP8RT_CPU_GEMM_TILE_H
+
+#include "cpu/gemm/Decode.h"
+
+#include <immintrin.h>
+
+namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
+
+/// Sums take 12 of AVX2's 16 registers, or 24 of AVX-512's 32.
+constexpr size_t tileRows = FP8_GEMM_REGISTER_BYTES == 32 ? 6 : 12;
+
+/// The 32 bits of an operand that one lane multiplies at once. An arithmetic
+/// says how many depths that is, and how decoded values become cells.
+using Cell = float;
+
+struct Fma {
+  static constexpr size_t cellDepth = 1;
+
+  static void storeRow(Cell *to, Floats values) { store(to, values); }
+  static void storeStep(Floats *to, Step step) {
+    to[0] = step.even;
+    to[1] = step.odd;
+  }
+  static Floats accumulate(Floats sums, Cell lhs, Floats rhs) {
+    return __builtin_elementwise_fma(Floats(lhs), rhs, sums);
+  }
+};
+
+#if FP8_GEMM_BF16_DOT
+/// For values that bf16 holds exactly. The instruction takes whatever is below
+/// 2^-126 for zero, which no fp8 value or product of two is.
+struct Bf16Dot {
+  static constexpr size_t cellDepth = 2;
+
+  static void storeRow(Cell *to, Floats values) {
+    store(to, convert<Words>(bitCast<Dwords>(values) >> 16));
+  }
+  static void storeStep(Floats *to, Step step) {
+    *to = bitCast<Floats>(bitCast<Dwords>(step.even) >> 16 |
+                          (bitCast<Dwords>(step.odd) & 0xFFFF0000));
+  }
+  static Floats accumulate(Floats sums, Cell lhs, Floats rhs) {
+    auto pair = bitCast<__m512bh>(Floats(lhs).lo);
+    sums.lo = _mm512_dpbf16_ps(sums.lo, bitCast<__m512bh>(rhs.lo), pair);
+    sums.hi = _mm512_dpbf16_ps(sums.hi, bitCast<__m512bh>(rhs.hi), pair);
+    return sums;
+  }
+};
+#endif
+
+/// Adds the product of `Rows` decoded rows and a decoded panel to `sums`, or
+/// overwrites them unless `resume` is set.
+template <typename Arithmetic, size_t Rows, size_t LhsStride>
+[[gnu::noinline]] void multiplyTile(const Cell *lhs, const Floats *panel,
+                                    size_t cells, bool resume, Floats *sums) {
+  Floats tile[Rows];
+#pragma unroll
+  for (size_t row = 0; row < Rows; ++row) {
+    tile[row] = resume ? sums[row] : 0;
+    for (size_t byte = 0; byte < sizeof(Floats); byte += cacheLine)
+      prefetch(sums + Rows, row * sizeof(Floats) + byte);
+  }
+
+#pragma unroll 4
+  for (size_t cell = 0; cell < cells; ++cell) {
+#pragma unroll
+    for (size_t row = 0; row < Rows; ++row)
+      tile[row] = Arithmetic::accumulate(tile[row], lhs[row * LhsStride + cell],
+                                         panel[cell]);
+  }
+
+#pragma unroll
+  for (size_t row = 0; row < Rows; ++row)
+    sums[row] = tile[row];
+}
+
+/// Packed codes of panels that lie side by side.
+struct Panels {
+  const std::byte *codes;
+  size_t stride;
+};
+
+/// Like multiplyTile, but for so few rows that each weight is used as soon as
+/// it is decoded. It takes several panels at once to hide the latency of FMA.
+template <typename F, size_t Rows, size_t Count, size_t LhsStride>
+[[gnu::noinline]] void streamTile(const Cell *lhs, Panels panels, size_t steps,
+                                  bool resume, Floats *sums) {
+  constexpr size_t prefetchDistance = 1024;
+
+  Floats tile[Count][Rows];
+#pragma unroll
+  for (size_t i = 0; i < Count * Rows; ++i)
+    tile[i / Rows][i % Rows] = resume ? sums[i] : 0;
+
+  for (size_t step = 0; step < steps; ++step) {
+#pragma unroll
+    for (size_t panel = 0; panel < Count; ++panel) {
+      const std::byte *codes =
+          panels.codes + panel * panels.stride + step * stepBytes<F>;
+      for (size_t byte = 0; byte < stepBytes<F>; byte += cacheLine)
+        prefetch(codes, prefetchDistance + byte);
+      auto [even, odd] = F::decodeStep(codes);
+#pragma unroll
+      for (size_t row = 0; row < Rows; ++row) {
+        const Cell *pair = lhs + row * LhsStride + 2 * step;
+        Floats &sum = tile[panel][row];
+        sum =
+            Fma::accumulate(Fma::accumulate(sum, pair[0], even), pair[1], odd);
+      }
+    }
+  }
+
+#pragma unroll
+  for (size_t i = 0; i < Count * Rows; ++i)
+    sums[i] = tile[i / Rows][i % Rows];
+}
+
+} // namespace fp8::rt::gemm::FP8_GEMM_VARIANT
+
+#endif // FP8RT_CPU_GEMM_TILE_H
