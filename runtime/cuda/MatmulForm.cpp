@@ -1,0 +1,132 @@
+//===- MatmulForm.cpp - A matmul step in cuBLASLt's terms -----------------===//
+
+#include "cuda/MatmulForm.h"
+
+#include "support/Error.h"
+
+namespace fp8::rt::cuda {
+namespace {
+
+using fb::DType;
+
+/// cuBLASLt's fp8 kernels read memory in units of this many bytes.
+constexpr uint64_t fp8Granule = 16;
+
+bool isFp8(DType dtype) { return dtype == DType::E4M3 || dtype == DType::E5M2; }
+
+/// A block extent of 0 also means the whole dimension.
+bool covers(uint64_t block, uint64_t extent) {
+  return block == 0 || block >= extent;
+}
+
+bool hasAtMostOneScale(const fb::Matrix &matrix, uint64_t rows) {
+  return !matrix.scales() || covers(matrix.block_rows(), rows);
+}
+
+bool hasRowScales(const fb::Matrix &matrix, uint64_t rows) {
+  return matrix.scales() && (matrix.block_rows() == 1 || rows == 1);
+}
+
+[[noreturn]] void refuse(const MatmulForm &form, std::string_view reason) {
+  throw Error("cuBLASLt cannot compute {}: {}", form.name, reason);
+}
+
+MatmulForm::Type translate(const MatmulForm &form, DType dtype) {
+  switch (dtype) {
+  case DType::F32:
+    return {CUDA_R_32F, 4};
+  case DType::F16:
+    return {CUDA_R_16F, 2};
+  case DType::BF16:
+    return {CUDA_R_16BF, 2};
+  case DType::E4M3:
+    return {CUDA_R_8F_E4M3, 1};
+  case DType::E5M2:
+    return {CUDA_R_8F_E5M2, 1};
+  default:
+    refuse(form, fmt::format("it has no {} matmul", fb::EnumNameDType(dtype)));
+  }
+}
+
+void checkOperand(const MatmulForm &form, const fb::Matrix &matrix) {
+  if (matrix.packed())
+    refuse(form, "packed matrices exist only on the CPU");
+  if (matrix.zero_points())
+    refuse(form, "it takes no zero points");
+  if (!matrix.scales())
+    return;
+  if (!isFp8(matrix.dtype()))
+    refuse(form, "only fp8 operands can have scales");
+  if (matrix.scale_dtype() != DType::F32)
+    refuse(form, fmt::format("scales must be F32, not {}",
+                             fb::EnumNameDType(matrix.scale_dtype())));
+  if (!covers(matrix.block_depth(), form.k))
+    refuse(form, fmt::format("a scale must span all of k, not blocks of {}",
+                             matrix.block_depth()));
+}
+
+void checkFp8(const MatmulForm &form, const fb::Matmul &matmul) {
+  if (form.lhs.type == CUDA_R_8F_E5M2 && form.rhs.type == CUDA_R_8F_E5M2)
+    refuse(form, "at most one operand can be E5M2");
+  if (isFp8(matmul.result_dtype()))
+    refuse(form, "the result must be F32, BF16 or F16");
+  if (form.k % fp8Granule != 0 || form.n % fp8Granule != 0)
+    refuse(form, "with fp8 operands, n and k must be multiples of 16");
+  if (form.hasBias && form.result.type == CUDA_R_32F)
+    refuse(form, "with fp8 operands, an F32 result cannot have a bias");
+}
+
+void checkPlain(const MatmulForm &form) {
+  if (form.lhs.type != form.rhs.type)
+    refuse(form, "the operands must both be fp8, or have one type");
+  if (form.result.type != form.lhs.type && form.result.type != CUDA_R_32F)
+    refuse(form, "the result must be F32 or have the operands' type");
+}
+
+void checkRowScales(const MatmulForm &form, const fb::Matmul &matmul,
+                    const Gpu &gpu) {
+  if (!hasRowScales(*matmul.lhs(), form.m) ||
+      !hasRowScales(*matmul.rhs(), form.n))
+    refuse(form, "scales must be one for each matrix, or one for each row of "
+                 "both");
+  if (gpu.architecture() != 90)
+    refuse(form, fmt::format("row scales need sm_90, but this is {}; compile "
+                             "the program with a --target for it",
+                             gpu.name()));
+  // Every product's vector of scales has to start on a 16-byte boundary.
+  if (form.batch > 1 && form.m % 4 != 0)
+    refuse(form, "in a batch with row scales, m must be a multiple of 4");
+}
+
+} // namespace
+
+MatmulForm::MatmulForm(const fb::Matmul &matmul, const Gpu &gpu)
+    : name(fmt::format("the {}x{}x{} (m, n, k) matmul of {} by {} into {}",
+                       matmul.m(), matmul.n(), matmul.k(),
+                       fb::EnumNameDType(matmul.lhs()->dtype()),
+                       fb::EnumNameDType(matmul.rhs()->dtype()),
+                       fb::EnumNameDType(matmul.result_dtype()))),
+      m(matmul.m()), n(matmul.n()), k(matmul.k()), batch(matmul.batch()),
+      lhs(translate(*this, matmul.lhs()->dtype())),
+      rhs(translate(*this, matmul.rhs()->dtype())),
+      result(translate(*this, matmul.result_dtype())),
+      hasLhsScales(matmul.lhs()->scales()),
+      hasRhsScales(matmul.rhs()->scales()), hasBias(matmul.bias()) {
+  if (m == 0 || n == 0 || k == 0 || batch == 0)
+    refuse(*this, "it is empty");
+  if (batch > INT32_MAX)
+    refuse(*this, fmt::format("a batch of {} is too long", batch));
+  checkOperand(*this, *matmul.lhs());
+  checkOperand(*this, *matmul.rhs());
+  if (isFp8(matmul.lhs()->dtype()) && isFp8(matmul.rhs()->dtype()))
+    checkFp8(*this, matmul);
+  else
+    checkPlain(*this);
+
+  rowScales = !hasAtMostOneScale(*matmul.lhs(), m) ||
+              !hasAtMostOneScale(*matmul.rhs(), n);
+  if (rowScales)
+    checkRowScales(*this, matmul, gpu);
+}
+
+} // namespace fp8::rt::cuda

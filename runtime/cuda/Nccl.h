@@ -1,0 +1,50 @@
+//===- Nccl.h - NCCL's entry points -----------------------------*- C++ -*-===//
+
+#ifndef FP8RT_CUDA_NCCL_H
+#define FP8RT_CUDA_NCCL_H
+
+#include <nccl.h>
+
+#include <string>
+#include <type_traits>
+
+#define FP8RT_NCCL_FUNCTIONS(X)                                                \
+  X(allGather, ncclAllGather)                                                  \
+  X(allReduce, ncclAllReduce)                                                  \
+  X(allToAll, ncclAlltoAll)                                                    \
+  X(broadcast, ncclBroadcast)                                                  \
+  X(commAbort, ncclCommAbort)                                                  \
+  X(commDestroy, ncclCommDestroy)                                              \
+  X(commFinalize, ncclCommFinalize)                                            \
+  X(commGetAsyncError, ncclCommGetAsyncError)                                  \
+  X(commInitRankConfig, ncclCommInitRankConfig)                                \
+  X(getErrorString, ncclGetErrorString)                                        \
+  X(getLastError, ncclGetLastError)                                            \
+  X(getUniqueId, ncclGetUniqueId)                                              \
+  X(groupEnd, ncclGroupEnd)                                                    \
+  X(groupStart, ncclGroupStart)                                                \
+  X(recv, ncclRecv)                                                            \
+  X(reduceScatter, ncclReduceScatter)                                          \
+  X(send, ncclSend)
+
+namespace fp8::rt::cuda {
+
+struct Nccl {
+#define FP8RT_DECLARE(member, name) std::add_pointer_t<decltype(name)> member;
+  FP8RT_NCCL_FUNCTIONS(FP8RT_DECLARE)
+#undef FP8RT_DECLARE
+};
+
+/// Loads the library on first use. Throws Error if it is missing or too old.
+const Nccl &nccl();
+
+inline bool isFailure(ncclResult_t result) {
+  return result != ncclSuccess && result != ncclInProgress;
+}
+
+/// The result's meaning, and NCCL's latest warning, which tends to say more.
+std::string describe(ncclResult_t result);
+
+} // namespace fp8::rt::cuda
+
+#endif // FP8RT_CUDA_NCCL_H
