@@ -1,0 +1,8 @@
+add_executable(fp8-bench-ceilings Ceilings.cpp)
+target_compile_options(fp8-bench-ceilings PRIVATE -mavx2)
+target_link_libraries(fp8-bench-ceilings PRIVATE fp8rt-gemm)
+
+# For tuning: built on request only.
+add_executable(fp8-bench-matmul EXCLUDE_FROM_ALL Matmul.cpp)
+target_compile_options(fp8-bench-matmul PRIVATE -O1)
+target_link_libraries(fp8-bench-matmul PRIVATE fp8rt-gemm)

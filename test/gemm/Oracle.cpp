@@ -1,0 +1,223 @@
+//===- Oracle.cpp - Matrices, and their products in f64 -------------------===//
+
+#include "Oracle.h"
+
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace fp8::rt::test {
+namespace {
+
+struct Definition {
+  int exponentBits, mantissaBits, bias;
+  enum { Ieee, AllOnesIsNan, NegativeZeroIsNan } specials;
+
+  uint32_t signBit() const { return 1U << (exponentBits + mantissaBits); }
+};
+
+Definition definitionOf(fb::DType dtype) {
+  switch (dtype) {
+  case fb::DType::F32:
+    return {8, 23, 127, Definition::Ieee};
+  case fb::DType::F16:
+    return {5, 10, 15, Definition::Ieee};
+  case fb::DType::BF16:
+    return {8, 7, 127, Definition::Ieee};
+  case fb::DType::E4M3:
+    return {4, 3, 7, Definition::AllOnesIsNan};
+  case fb::DType::E5M2:
+    return {5, 2, 15, Definition::Ieee};
+  case fb::DType::E4M3FNUZ:
+    return {4, 3, 8, Definition::NegativeZeroIsNan};
+  case fb::DType::E5M2FNUZ:
+    return {5, 2, 16, Definition::NegativeZeroIsNan};
+  default:
+    throw std::invalid_argument(fb::EnumNameDType(dtype));
+  }
+}
+
+/// Memory that ends at a page that faults, and follows bytes that must stay.
+class GuardedBuffer {
+public:
+  explicit GuardedBuffer(size_t bytes)
+      : bytes(bytes), open((bytes / page + 2) * page),
+        start(
+            static_cast<uint8_t *>(mmap(nullptr, open + page, PROT_NONE,
+                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
+    EXPECT_EQ(mprotect(start, open, PROT_READ | PROT_WRITE), 0);
+    std::memset(start, fill, open);
+  }
+  template <typename T>
+  GuardedBuffer(const std::vector<T> &elements, size_t elementBytes)
+      : GuardedBuffer(elements.size() * elementBytes) {
+    for (size_t i = 0; i < elements.size(); ++i)
+      std::memcpy(data() + i * elementBytes, &elements[i], elementBytes);
+  }
+  GuardedBuffer(const GuardedBuffer &) = delete;
+  ~GuardedBuffer() {
+    EXPECT_TRUE(std::all_of(start, start + open - bytes,
+                            [](uint8_t byte) { return byte == fill; }));
+    munmap(start, open + page);
+  }
+
+  uint8_t *data() const { return bytes ? start + open - bytes : nullptr; }
+
+private:
+  static constexpr size_t page = 4096;
+  /// NaN in all but the fnuz formats.
+  static constexpr uint8_t fill = 0xFF;
+
+  size_t bytes, open;
+  uint8_t *start;
+};
+
+std::unique_ptr<fb::MatrixT> toMatrix(const Matrix &matrix, bool packed) {
+  auto result = std::make_unique<fb::MatrixT>();
+  result->dtype = matrix.dtype;
+  result->data = std::make_unique<fb::Slice>();
+  result->packed = packed;
+  if (!matrix.scales.empty())
+    result->scales = std::make_unique<fb::Slice>();
+  result->block_rows = matrix.scalesRows ? 1 : 0;
+  return result;
+}
+
+std::vector<double> decodeAll(const Matrix &matrix) {
+  std::vector<double> values;
+  values.reserve(matrix.codes.size());
+  for (uint32_t code : matrix.codes)
+    values.push_back(decode(matrix.dtype, code));
+  return values;
+}
+
+double scaleOf(const Matrix &matrix, size_t index, size_t rows, size_t row) {
+  if (matrix.scales.empty())
+    return 1;
+  return matrix.scales[matrix.scalesRows ? index * rows + row : index];
+}
+
+} // namespace
+
+size_t bytesOf(fb::DType dtype) {
+  Definition format = definitionOf(dtype);
+  return (1 + format.exponentBits + format.mantissaBits) / 8;
+}
+
+double decode(fb::DType dtype, uint32_t code) {
+  Definition format = definitionOf(dtype);
+  double sign = code & format.signBit() ? -1 : 1;
+  uint32_t magnitude = code & (format.signBit() - 1);
+  uint32_t one = 1U << format.mantissaBits, mantissa = magnitude % one;
+  int exponent = magnitude / one;
+
+  if (format.specials == Definition::Ieee &&
+      exponent == (1 << format.exponentBits) - 1)
+    return mantissa ? NAN : sign * INFINITY;
+  if (format.specials == Definition::AllOnesIsNan && magnitude == 0x7F)
+    return NAN;
+  if (format.specials == Definition::NegativeZeroIsNan && code == 0x80)
+    return NAN;
+  return sign *
+         std::ldexp(exponent ? one + mantissa : mantissa,
+                    std::max(exponent, 1) - format.bias - format.mantissaBits);
+}
+
+uint32_t encode(fb::DType dtype, double value) {
+  Definition format = definitionOf(dtype);
+  int exponent = std::max(std::ilogb(value), 1 - format.bias);
+  double ulps = std::nearbyint(
+      std::ldexp(std::abs(value), format.mantissaBits - exponent));
+  double magnitude =
+      std::ldexp(exponent + format.bias - 1, format.mantissaBits) + ulps;
+  if (format.specials == Definition::Ieee)
+    magnitude = std::min(magnitude, std::ldexp((1 << format.exponentBits) - 1,
+                                               format.mantissaBits));
+  return static_cast<uint32_t>(magnitude) |
+         (value < 0 && magnitude > 0 ? format.signBit() : 0);
+}
+
+fb::MatmulT Problem::toMatmul() const {
+  fb::MatmulT matmul;
+  matmul.m = m;
+  matmul.n = n;
+  matmul.k = k;
+  matmul.batch = batch;
+  matmul.lhs = toMatrix(lhs, false);
+  matmul.rhs = toMatrix(rhs, packed);
+  matmul.result = std::make_unique<fb::Slice>();
+  matmul.result_dtype = resultType;
+  if (!bias.empty())
+    matmul.bias = std::make_unique<fb::Slice>();
+  return matmul;
+}
+
+std::string Problem::describe() const {
+  return fmt::format("batch {}, m {}, n {}, k {}: {} x {}{} -> {}", batch, m, n,
+                     k, fb::EnumNameDType(lhs.dtype), packed ? "packed " : "",
+                     fb::EnumNameDType(rhs.dtype),
+                     fb::EnumNameDType(resultType));
+}
+
+std::vector<Exact> multiplyExactly(const Problem &p) {
+  std::vector<double> lhs = decodeAll(p.lhs), rhs = decodeAll(p.rhs);
+  std::vector<Exact> result;
+  for (size_t index = 0; index < p.batch; ++index)
+    for (size_t i = 0; i < p.m; ++i)
+      for (size_t j = 0; j < p.n; ++j) {
+        double sum = 0, magnitude = 0;
+        for (size_t depth = 0; depth < p.k; ++depth) {
+          double term = lhs[(index * p.m + i) * p.k + depth] *
+                        rhs[(index * p.n + j) * p.k + depth];
+          sum += term;
+          magnitude += std::abs(term);
+        }
+        double scale =
+            scaleOf(p.lhs, index, p.m, i) * scaleOf(p.rhs, index, p.n, j);
+        double bias = p.bias.empty() ? 0 : decode(p.resultType, p.bias[j]);
+        result.push_back(
+            {sum * scale + bias, magnitude * std::abs(scale) + std::abs(bias)});
+      }
+  return result;
+}
+
+std::unique_ptr<MatmulPlan> plan(Gemm &gemm, const fb::MatmulT &matmul) {
+  flatbuffers::FlatBufferBuilder builder;
+  return gemm.plan(*flatbuffers::GetTemporaryPointer(
+      builder, fb::CreateMatmul(builder, &matmul)));
+}
+
+Codes run(Gemm &gemm, const Problem &p) {
+  size_t rhsBytes = bytesOf(p.rhs.dtype), resultBytes = bytesOf(p.resultType);
+  Codes codes(p.batch * p.m * p.n);
+  GuardedBuffer lhs(p.lhs.codes, bytesOf(p.lhs.dtype));
+  GuardedBuffer rhs(p.rhs.codes, rhsBytes);
+  GuardedBuffer lhsScales(p.lhs.scales, sizeof(float));
+  GuardedBuffer rhsScales(p.rhs.scales, sizeof(float));
+  GuardedBuffer bias(p.bias, resultBytes);
+  GuardedBuffer result(codes.size() * resultBytes);
+
+  auto padded = [](size_t extent) { return (extent + 31) / 32 * 32; };
+  size_t packedBytes = padded(p.n) * (padded(p.k) * rhsBytes + 4);
+  GuardedBuffer packed(p.packed ? p.batch * packedBytes : 0);
+  flatbuffers::FlatBufferBuilder builder;
+  const fb::PackMatrix *pack = flatbuffers::GetTemporaryPointer(
+      builder, fb::CreatePackMatrix(builder, p.rhs.dtype, p.n, p.k));
+  for (size_t index = 0; p.packed && index < p.batch; ++index)
+    gemm.pack(*pack, rhs.data() + index * p.n * p.k * rhsBytes,
+              packed.data() + index * packedBytes);
+
+  plan(gemm, p.toMatmul())
+      ->run({lhs.data(), lhsScales.data(), (p.packed ? packed : rhs).data(),
+             rhsScales.data(), bias.data(), result.data()});
+
+  for (size_t i = 0; i < codes.size(); ++i)
+    std::memcpy(&codes[i], result.data() + i * resultBytes, resultBytes);
+  return codes;
+}
+
+} // namespace fp8::rt::test

@@ -1,0 +1,58 @@
+//===- Oracle.h - Matrices, and their products in f64 -----------*- C++ -*-===//
+
+#ifndef FP8_TEST_GEMM_ORACLE_H
+#define FP8_TEST_GEMM_ORACLE_H
+
+#include "cpu/gemm/Gemm.h"
+
+#include <string>
+#include <vector>
+
+namespace fp8::rt::test {
+
+using Codes = std::vector<uint32_t>;
+
+size_t bytesOf(fb::DType dtype);
+/// The value of a code, from the format's definition.
+double decode(fb::DType dtype, uint32_t code);
+/// The code nearest to `value`, ties to even. `value` must be in range, unless
+/// the format has infinities.
+uint32_t encode(fb::DType dtype, double value);
+
+struct Matrix {
+  fb::DType dtype = fb::DType::F32;
+  Codes codes;
+  std::vector<float> scales;
+  bool scalesRows = false;
+};
+
+struct Problem {
+  size_t m, n, k;
+  size_t batch = 1;
+  Matrix lhs, rhs;
+  bool packed = false;
+  fb::DType resultType = fb::DType::F32;
+  Codes bias;
+
+  fb::MatmulT toMatmul() const;
+  std::string describe() const;
+};
+
+/// One element of a result, before any rounding.
+struct Exact {
+  double value;
+  /// The sum of its terms' magnitudes, which bounds the rounding error.
+  double magnitude;
+};
+
+std::vector<Exact> multiplyExactly(const Problem &problem);
+
+std::unique_ptr<MatmulPlan> plan(Gemm &gemm, const fb::MatmulT &matmul);
+
+/// Returns the result's codes. Every buffer has its exact size and ends at a
+/// page that faults; whatever is to be written starts out as NaN.
+Codes run(Gemm &gemm, const Problem &problem);
+
+} // namespace fp8::rt::test
+
+#endif // FP8_TEST_GEMM_ORACLE_H
