@@ -6,7 +6,6 @@
 #include <cublasLt.h>
 
 #include <string_view>
-#include <type_traits>
 
 #define FP8RT_CUBLASLT_FUNCTIONS(X)                                            \
   X(create, cublasLtCreate)                                                    \
@@ -27,7 +26,7 @@
 namespace fp8::rt::cuda {
 
 struct CublasLt {
-#define FP8RT_DECLARE(member, name) std::add_pointer_t<decltype(name)> member;
+#define FP8RT_DECLARE(member, name) decltype(&(name)) member;
   FP8RT_CUBLASLT_FUNCTIONS(FP8RT_DECLARE)
 #undef FP8RT_DECLARE
 };

@@ -7,26 +7,6 @@
 namespace fp8::rt::cuda {
 namespace {
 
-/// A newer GPU than the target will do, as the driver compiles PTX for it.
-const fb::Program &requireRunnable(const fb::Program &program, const Gpu &gpu) {
-  std::string_view target = program.target()->string_view();
-  constexpr std::array architectures{89U, 90U, 100U};
-  for (unsigned architecture : architectures) {
-    if (target != fmt::format("sm_{}", architecture))
-      continue;
-    if (gpu.architecture() >= architecture)
-      return program;
-    throw Error(
-        "wrong GPU architecture: the program was compiled for {}, but "
-        "this is {}; {}",
-        target, gpu.name(),
-        gpu.architecture() < architectures.front()
-            ? "float8 needs sm_89 or later, so compile with --target cpu"
-            : fmt::format("compile with --target sm_{}", gpu.architecture()));
-  }
-  throw Error("a GPU cannot run a program for target '{}'", target);
-}
-
 class CudaEvent final : public Event {
 public:
   CudaEvent(const Gpu &gpu, const Streams &streams)
@@ -46,8 +26,8 @@ private:
 
 CudaDevice::CudaDevice(const fb::Program &program, const CudaOptions &options)
     : gpu(options.ordinal), streams(gpu, static_cast<CUstream>(options.stream)),
-      kernels(gpu, requireRunnable(program, gpu), streams.compute()),
-      useGraphs(options.graphs), graphs(gpu, streams) {}
+      kernels(gpu, program, streams.compute()), useGraphs(options.graphs),
+      graphs(gpu, streams) {}
 
 CudaDevice::~CudaDevice() { drainQuietly(); }
 

@@ -14,6 +14,25 @@ constexpr uint64_t maxBlocks = (1U << 31) - 1;
 constexpr unsigned maxThreads = 1024;
 constexpr size_t logBytes = 8192;
 
+/// A newer GPU than the target will do, as the driver compiles PTX for it.
+void checkTarget(std::string_view target, const Gpu &gpu) {
+  constexpr std::array architectures{89U, 90U, 100U};
+  const auto *needed = std::ranges::find(architectures, target, [](unsigned n) {
+    return fmt::format("sm_{}", n);
+  });
+  if (needed == architectures.end())
+    throw Error("a GPU cannot run a program for target '{}'", target);
+  if (gpu.architecture() >= *needed)
+    return;
+  std::string remedy =
+      gpu.architecture() < architectures.front()
+          ? "float8 needs sm_89 or later, so compile with --target cpu"
+          : fmt::format("compile with --target sm_{}", gpu.architecture());
+  throw Error("wrong GPU architecture: the program was compiled for {}, but "
+              "this is {}; {}",
+              target, gpu.name(), remedy);
+}
+
 std::string findPtx(const fb::Program &program) {
   std::string_view target = program.target()->string_view();
   for (const fb::Binary *binary : *program.binaries())
@@ -46,6 +65,7 @@ Owned<CUmodule> compile(const Gpu &gpu, const std::string &ptx) {
 
 Kernels::Kernels(const Gpu &gpu, const fb::Program &program, CUstream stream)
     : gpu(gpu) {
+  checkTarget(program.target()->string_view(), gpu);
   if (program.kernels()->size() == 0)
     return;
   Gpu::Scope scope(gpu);

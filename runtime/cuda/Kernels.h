@@ -11,8 +11,8 @@ namespace fp8::rt::cuda {
 
 class Kernels {
 public:
-  /// Has the driver compile the program's PTX, and queues the zeroing of the
-  /// kernels' scratch memory on `stream`.
+  /// Checks that the GPU suits the program's target, has the driver compile the
+  /// PTX, and queues the zeroing of the kernels' scratch memory on `stream`.
   Kernels(const Gpu &gpu, const fb::Program &program, CUstream stream);
 
   void launch(unsigned index, std::span<void *const> args, CUstream stream);

@@ -30,7 +30,7 @@ void set(cublasStatus_t (*setter)(Object *, Attribute, const void *, size_t),
 
 /// The bytes from one cuBLASLt call's data to the next's.
 struct Strides {
-  uint64_t lhs, lhsScales, rhs, rhsScales, bias, result;
+  uint64_t lhs, lhsScales, rhs, rhsScales, result;
 };
 
 Strides productStrides(const MatmulForm &form) {
@@ -38,7 +38,6 @@ Strides productStrides(const MatmulForm &form) {
           .lhsScales = (form.rowScales ? form.m : 1) * sizeof(float),
           .rhs = form.n * form.k * form.rhs.bytes,
           .rhsScales = (form.rowScales ? form.n : 1) * sizeof(float),
-          .bias = form.n * form.result.bytes,
           .result = form.m * form.n * form.result.bytes};
 }
 
@@ -69,8 +68,8 @@ private:
   const CublasLt &api = cublasLt();
   const Matmuls &owner;
   MatmulForm form;
-  /// A batch is one call, unless its products have their own scales or biases:
-  /// a strided batch shares its scales.
+  /// A batch is one call unless it has scales, which a strided batch would
+  /// share. Its products do share the bias.
   uint64_t calls;
   Strides strides;
   Owned<cublasLtMatrixLayout_t> a, b, d;
@@ -80,8 +79,7 @@ private:
 
 Matmuls::Plan::Plan(const Matmuls &owner, const fb::Matmul &matmul)
     : owner(owner), form(matmul, owner.gpu),
-      calls(form.hasLhsScales || form.hasRhsScales || form.hasBias ? form.batch
-                                                                   : 1),
+      calls(form.hasLhsScales || form.hasRhsScales ? form.batch : 1),
       strides(calls > 1 ? productStrides(form) : Strides{}),
       a(createLayout(form.rhs, form.k, form.n)),
       b(createLayout(form.lhs, form.k, form.m)),
@@ -148,8 +146,7 @@ void Matmuls::Plan::chooseAlgorithm() {
   // better than those will be.
   const std::byte *anywhere = owner.workspace.get();
   pointAt(anywhere + alignmentOf(strides.lhsScales),
-          anywhere + alignmentOf(strides.rhsScales),
-          anywhere + alignmentOf(strides.bias));
+          anywhere + alignmentOf(strides.rhsScales), anywhere);
 
   cublasLtMatmulPreference_t created = nullptr;
   check(api.preferenceCreate(&created), "describe a search");
@@ -185,8 +182,7 @@ void Matmuls::Plan::run(const MatmulArgs &args) {
   const float alpha = 1, beta = 0;
   for (uint64_t call = 0; call < calls; ++call) {
     pointAt(advance(args.lhsScales, call * strides.lhsScales),
-            advance(args.rhsScales, call * strides.rhsScales),
-            advance(args.bias, call * strides.bias));
+            advance(args.rhsScales, call * strides.rhsScales), args.bias);
     void *result = advance(args.result, call * strides.result);
     cublasStatus_t status = api.matmul(
         owner.handle.get(), operation.get(), &alpha,

@@ -6,7 +6,6 @@
 #include <nccl.h>
 
 #include <string>
-#include <type_traits>
 
 #define FP8RT_NCCL_FUNCTIONS(X)                                                \
   X(allGather, ncclAllGather)                                                  \
@@ -30,7 +29,7 @@
 namespace fp8::rt::cuda {
 
 struct Nccl {
-#define FP8RT_DECLARE(member, name) std::add_pointer_t<decltype(name)> member;
+#define FP8RT_DECLARE(member, name) decltype(&(name)) member;
   FP8RT_NCCL_FUNCTIONS(FP8RT_DECLARE)
 #undef FP8RT_DECLARE
 };

@@ -146,8 +146,7 @@ public:
 
   void abort(std::string_view reason) noexcept override {
     if (!member.failure)
-      groups.abort(fmt::format("rank {} of {} aborted NCCL group '{}': {}",
-                               member.rank, member.size, member.group, reason));
+      groups.abort(member.name + " aborted: " + std::string(reason));
   }
 
 private:
@@ -182,15 +181,13 @@ private:
 
   void checkRank(unsigned other) const {
     if (other >= member.size)
-      throw Error("NCCL group '{}' has {} ranks, so no rank {}", member.group,
-                  member.size, other);
+      throw Error("{} cannot reach a rank {}", member.name, other);
   }
 
   void checkPeer(unsigned peer) const {
     checkRank(peer);
     if (peer == member.rank)
-      throw Error("rank {} of NCCL group '{}' cannot be its own peer", peer,
-                  member.group);
+      throw Error("{} cannot be its own peer", member.name);
   }
 
   const Nccl &api = nccl();
@@ -210,8 +207,10 @@ std::unique_ptr<fp8::rt::Communicator> fp8::rt::createNcclCommunicator(
   if (rank >= size)
     throw Error("NCCL group '{}' has {} ranks, so no rank {}", name, size,
                 rank);
+  std::string memberName =
+      fmt::format("rank {} of {} in NCCL group '{}'", rank, size, name);
   cuda::NcclGroups &groups = cudaDevice->ncclGroups();
   return std::make_unique<cuda::NcclCommunicator>(
-      groups, cuda::Membership{std::string(name), rank, size, timeout},
+      groups, cuda::Membership{memberName, rank, size, timeout},
       cuda::shareId(store, name, rank));
 }

@@ -9,8 +9,7 @@ namespace {
 
 std::string failureOf(const Membership &member, std::string_view what,
                       std::string_view why) {
-  return fmt::format("{} failed on rank {} of {} in NCCL group '{}': {}", what,
-                     member.rank, member.size, member.group, why);
+  return fmt::format("{} failed on {}: {}", what, member.name, why);
 }
 
 std::string timeoutOf(const Membership &member, std::string_view what) {

@@ -14,7 +14,8 @@ namespace fp8::rt::cuda {
 
 /// A rank's place in one group.
 struct Membership {
-  std::string group;
+  /// For messages: "rank 1 of 2 in NCCL group 'tp'".
+  std::string name;
   unsigned rank, size;
   std::chrono::milliseconds timeout;
   ncclComm_t comm = nullptr;
