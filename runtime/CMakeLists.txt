@@ -1,5 +1,8 @@
 find_package(fmt REQUIRED)
+find_package(Gloo REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
 # What every part of the runtime, and every test of one, compiles against.
 add_library(fp8rt-base INTERFACE)
@@ -8,3 +11,49 @@ target_link_libraries(fp8rt-base INTERFACE fp8-schema fmt::fmt-header-only)
 
 add_subdirectory(cpu/gemm)
 add_subdirectory(cuda)
+
+# Everything behind the C API. Tests of the parts link this.
+add_library(fp8rt-core STATIC
+  comm/DirectoryStore.cpp
+  comm/Gloo.cpp
+  comm/HostCommunicator.cpp
+  comm/Reduce.cpp
+  comm/Threads.cpp
+  cpu/CpuDevice.cpp
+  cpu/KernelLibrary.cpp
+  executor/Binder.cpp
+  executor/Executor.cpp
+  executor/Memory.cpp
+  program/Access.cpp
+  program/Listing.cpp
+  program/Mesh.cpp
+  program/Part.cpp
+  program/Program.cpp
+  program/Safetensors.cpp
+  program/TensorSet.cpp
+  program/Validate.cpp
+  program/ValidateAgreement.cpp
+  program/ValidateSchedule.cpp
+  session/Crew.cpp
+  session/Session.cpp
+  session/World.cpp
+  support/DType.cpp
+  support/File.cpp)
+target_link_libraries(fp8rt-core
+  PUBLIC fp8rt-base fp8rt-cuda fp8rt-gemm Threads::Threads
+  PRIVATE gloo nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+add_library(fp8rt SHARED
+  api/Programs.cpp
+  api/Sessions.cpp
+  api/Status.cpp
+  api/Tensors.cpp)
+target_include_directories(fp8rt PUBLIC include)
+target_link_libraries(fp8rt PRIVATE fp8rt-core)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map)
+target_link_options(fp8rt PRIVATE
+  LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(fp8rt PROPERTIES
+  LINK_DEPENDS ${exports}
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,0 +1,153 @@
+//===- Sessions.cpp - The C API of sessions -------------------------------===//
+
+#include "api/Handles.h"
+#include "comm/DirectoryStore.h"
+#include "program/Access.h"
+#include "session/Session.h"
+
+#include <cstdlib>
+
+using namespace fp8;
+using namespace fp8::rt;
+
+static_assert(FP8RT_ALL_REDUCE == int(fb::CollectiveKind::AllReduce) &&
+                  FP8RT_RECV == int(fb::CollectiveKind::Recv),
+              "the C API numbers collectives as the schema does");
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C API names it.
+struct fp8rt_session : Session {
+  using Session::Session;
+};
+
+namespace {
+
+class HostStore final : public Store {
+public:
+  HostStore(const fp8rt_store &store, Timeout timeout)
+      : store(store), timeout(timeout) {
+    notNull(store.set, "store.set");
+    notNull(store.get, "store.get");
+  }
+
+  void set(std::string_view key, std::string_view value) override {
+    if (int code = store.set(store.context, std::string(key).c_str(),
+                             value.data(), value.size()))
+      throw Error("the host's store returned {} on setting '{}'", code, key);
+  }
+
+  std::string get(std::string_view key) override {
+    const void *value = nullptr;
+    size_t bytes = 0;
+    if (int code = store.get(store.context, std::string(key).c_str(),
+                             seconds(timeout), &value, &bytes))
+      throw Error("the host's store returned {} on getting '{}'", code, key);
+    return {static_cast<const char *>(value), bytes};
+  }
+
+private:
+  fp8rt_store store;
+  Timeout timeout;
+};
+
+Rendezvous rendezvousOf(const fp8rt_session_options &given) {
+  if (given.rendezvous_dir && given.store)
+    throw Error("give a rendezvous folder or a store, not both");
+  Rendezvous rendezvous{given.rank, given.world_size, given.local_rank};
+  rendezvous.openStore = [given](Timeout timeout) -> std::unique_ptr<Store> {
+    if (given.store)
+      return std::make_unique<HostStore>(*given.store, timeout);
+    return std::make_unique<DirectoryStore>(given.rendezvous_dir, given.rank,
+                                            given.world_size, timeout);
+  };
+  if (const char *name = given.network_interface
+                             ? given.network_interface
+                             : std::getenv("GLOO_SOCKET_IFNAME"))
+    rendezvous.interface = name;
+  return rendezvous;
+}
+
+SessionOptions optionsOf(const fp8rt_session_options &given) {
+  constexpr double longestTimeout = 1e9;
+  if (given.struct_size != sizeof given)
+    throw Error("the options' struct_size is {}, and this runtime's is {}",
+                given.struct_size, sizeof given);
+  if (!(given.timeout_seconds >= 0 && given.timeout_seconds <= longestTimeout))
+    throw Error("the timeout is {} s, and must be from 0 to {:g}",
+                given.timeout_seconds, longestTimeout);
+
+  SessionOptions options{.threads = given.threads};
+  if (given.timeout_seconds > 0)
+    options.timeout = std::chrono::ceil<Timeout>(
+        std::chrono::duration<double>(given.timeout_seconds));
+  if (given.rendezvous_dir || given.store)
+    options.rendezvous = rendezvousOf(given);
+  return options;
+}
+
+const TensorSet &unwrap(const fp8rt_tensors *tensors) {
+  static const TensorSet empty;
+  return tensors ? tensors->set : empty;
+}
+
+} // namespace
+
+fp8rt_status fp8rt_session_create(const fp8rt_program *program,
+                                  const fp8rt_session_options *options,
+                                  fp8rt_session **session) {
+  return guard([&] {
+    notNull(session, "session");
+    *session =
+        new fp8rt_session(notNull(program, "program")->program,
+                          options ? optionsOf(*options) : SessionOptions());
+  });
+}
+
+void fp8rt_session_free(fp8rt_session *session) { delete session; }
+
+fp8rt_status fp8rt_session_load(fp8rt_session *session,
+                                const fp8rt_tensors *weights) {
+  return guard([&] { notNull(session, "session")->load(unwrap(weights)); });
+}
+
+fp8rt_status fp8rt_session_set_inputs(fp8rt_session *session, uint32_t entry,
+                                      const fp8rt_tensors *inputs) {
+  return guard(
+      [&] { notNull(session, "session")->setInputs(entry, unwrap(inputs)); });
+}
+
+fp8rt_status fp8rt_session_run(fp8rt_session *session, uint32_t entry) {
+  return guard([&] { notNull(session, "session")->run(entry); });
+}
+
+fp8rt_status fp8rt_session_read(fp8rt_session *session, uint32_t tensor,
+                                void *data, size_t bytes) {
+  return guard([&] {
+    notNull(session, "session")
+        ->read(tensor,
+               {static_cast<std::byte *>(data), bufferOf(data, bytes).size()});
+  });
+}
+
+fp8rt_status fp8rt_session_maximum(fp8rt_session *session, int64_t *value) {
+  return guard([&] {
+    *value = notNull(session, "session")->maximum(*notNull(value, "value"));
+  });
+}
+
+const char *fp8rt_collective_name(fp8rt_collective collective) {
+  return nameOf(fb::CollectiveKind(collective));
+}
+
+fp8rt_status fp8rt_session_traffic(const fp8rt_session *session, uint32_t rank,
+                                   uint32_t entry, fp8rt_collective collective,
+                                   fp8rt_traffic *traffic) {
+  return guard([&] {
+    const Executor &executor = notNull(session, "session")->executorOf(rank);
+    const Traffic &counted = entry == FP8RT_LOAD ? executor.trafficOfLoad()
+                                                 : executor.trafficOf(entry);
+    if (size_t(collective) >= counted.size())
+      throw Error("there is no collective {}", int(collective));
+    *notNull(traffic, "traffic") = {counted[collective].calls,
+                                    counted[collective].bytes};
+  });
+}

@@ -1,0 +1,68 @@
+//===- Tensors.cpp - The C API of tensors on the host ---------------------===//
+
+#include "api/Handles.h"
+#include "program/Safetensors.h"
+#include "support/DType.h"
+
+using namespace fp8;
+using namespace fp8::rt;
+
+static_assert(FP8RT_F32 == int(fb::DType::F32) &&
+                  FP8RT_E4M3 == int(fb::DType::E4M3) &&
+                  FP8RT_I64 == int(fb::DType::I64),
+              "the C API numbers types as the schema does");
+
+const char *fp8rt_dtype_name(fp8rt_dtype dtype) {
+  return nameOf(fb::DType(dtype));
+}
+
+fp8rt_status fp8rt_tensors_create(fp8rt_tensors **tensors) {
+  return guard([&] {
+    notNull(tensors, "tensors");
+    *tensors = new fp8rt_tensors{TensorSet()};
+  });
+}
+
+fp8rt_status fp8rt_tensors_open(const char *path, fp8rt_tensors **tensors) {
+  return guard([&] {
+    notNull(tensors, "tensors");
+    *tensors = new fp8rt_tensors{readSafetensors(notNull(path, "path"))};
+  });
+}
+
+fp8rt_status fp8rt_tensors_add(fp8rt_tensors *tensors,
+                               const fp8rt_tensor_info *info,
+                               const void *data) {
+  return guard([&] {
+    if (notNull(info, "info")->dims > 0)
+      notNull(info->shape, "shape");
+    notNull(tensors, "tensors")
+        ->set.add(notNull(info->name, "name"),
+                  {fb::DType(info->dtype),
+                   {info->shape, info->shape + info->dims},
+                   bufferOf(data, info->bytes)});
+  });
+}
+
+fp8rt_status fp8rt_tensors_get(const fp8rt_tensors *tensors, const char *name,
+                               fp8rt_tensor_info *info, const void **data) {
+  return guard([&] {
+    const TensorSet &set = notNull(tensors, "tensors")->set;
+    if (!set.find(notNull(name, "name")))
+      throw Error("there is no tensor '{}'", name);
+    const auto &[key, tensor] = *set.all().find(name);
+    *notNull(info, "info") = {key.c_str(), fp8rt_dtype(tensor.dtype),
+                              tensor.shape.size(), tensor.shape.data(),
+                              tensor.data.size()};
+    *notNull(data, "data") = tensor.data.data();
+  });
+}
+
+fp8rt_status fp8rt_tensors_save(const fp8rt_tensors *tensors,
+                                const char *path) {
+  return guard([&] {
+    writeSafetensors(notNull(path, "path"), notNull(tensors, "tensors")->set);
+  });
+}
+
+void fp8rt_tensors_free(fp8rt_tensors *tensors) { delete tensors; }

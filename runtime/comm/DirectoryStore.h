@@ -1,0 +1,40 @@
+//===- DirectoryStore.h - Where processes meet ------------------*- C++ -*-===//
+
+#ifndef FP8RT_COMM_DIRECTORYSTORE_H
+#define FP8RT_COMM_DIRECTORYSTORE_H
+
+#include "comm/Store.h"
+#include "support/Notifier.h"
+
+#include <filesystem>
+
+namespace fp8::rt {
+
+/// Keeps each key as a file in a folder that all ranks can reach. Runs may use
+/// one folder in turn, however the earlier ones ended, but not at once.
+class DirectoryStore final : public Store {
+public:
+  /// Makes the folder if need be. Rank 0 waits for all others, and they for it.
+  DirectoryStore(std::filesystem::path folder, unsigned rank, unsigned size,
+                 Timeout timeout);
+
+  void set(std::string_view key, std::string_view value) override;
+  std::string get(std::string_view key) override;
+
+  /// Removes this run's keys, once no rank needs them.
+  void discard();
+
+private:
+  void welcomeAll(unsigned size);
+  void join(unsigned rank);
+  std::filesystem::path pathOf(std::string_view key) const;
+
+  std::filesystem::path folder;
+  /// Holds the keys of this run only.
+  std::filesystem::path runFolder;
+  Timeout timeout;
+};
+
+} // namespace fp8::rt
+
+#endif // FP8RT_COMM_DIRECTORYSTORE_H

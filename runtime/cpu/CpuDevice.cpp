@@ -1,0 +1,148 @@
+//===- CpuDevice.cpp - The CPU as a device --------------------------------===//
+
+#include "cpu/CpuDevice.h"
+
+#include "support/Checked.h"
+#include "support/Context.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace fp8::rt {
+namespace {
+
+constexpr size_t pageBytes = 4 << 10;
+constexpr size_t hugePageBytes = 2 << 20;
+
+/// Pages straight from the kernel, which has them back as soon as they are
+/// freed. They start on a huge page, so that all whole ones can be used.
+Buffer mapPages(size_t bytes) {
+  size_t used = roundUp(bytes, pageBytes), mapped = used + hugePageBytes;
+  void *mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED)
+    throw Error("out of memory: cannot allocate {} bytes", bytes);
+  auto *start = reinterpret_cast<std::byte *>(
+      roundUp(reinterpret_cast<uintptr_t>(mapping), hugePageBytes));
+  madvise(start, used, MADV_HUGEPAGE);
+  return {start, [=](std::byte *) { munmap(mapping, mapped); }};
+}
+
+/// Steps finish in the order that they are issued, so there is no waiting.
+class CpuEvent final : public Event {
+  void record(fb::Stream) override {}
+  void await(fb::Stream) override {}
+};
+
+class CpuDevice final : public Device {
+public:
+  CpuDevice(const fb::Program &program,
+            std::shared_ptr<const KernelLibrary> code, unsigned threads)
+      : library(std::move(code)), gemm(createGemm(library->isa(), threads)),
+        threads(threads) {
+    for (const fb::Kernel *kernel : *program.kernels()) {
+      uint64_t worthwhile =
+          kernel->tasks() / std::max<uint64_t>(kernel->grain(), 1);
+      Launcher launcher{library->kernel(launchers.size()),
+                        int64_t(kernel->tasks()),
+                        int64_t(std::clamp<uint64_t>(worthwhile, 1, threads)),
+                        std::vector<void *>(kernel->arg_bytes()->size())};
+      if (size_t bytes = kernel->scratch_bytes()) {
+        launcher.scratch = allocate(bytes);
+        launcher.args.push_back(std::memset(launcher.scratch.get(), 0, bytes));
+      }
+      launchers.push_back(std::move(launcher));
+    }
+  }
+
+  Buffer allocate(size_t bytes) override {
+    constexpr size_t largestFromHeap = 64 << 10;
+    constexpr std::align_val_t alignment{256};
+    if (bytes > largestFromHeap)
+      return mapPages(bytes);
+    return {static_cast<std::byte *>(::operator new(bytes, alignment)),
+            [](std::byte *memory) { ::operator delete(memory, alignment); }};
+  }
+
+  std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) override {
+    return gemm->plan(matmul);
+  }
+
+  std::unique_ptr<Event> createEvent() override {
+    return std::make_unique<CpuEvent>();
+  }
+
+  void upload(void *to, const void *from, size_t bytes) override {
+    copy(to, from, bytes);
+  }
+
+  void download(void *to, const void *from, size_t bytes) override {
+    copy(to, from, bytes);
+  }
+
+  void launch(unsigned kernel, std::span<void *const> args) override {
+    Launcher &launcher = launchers[kernel];
+    std::ranges::copy(args, launcher.args.begin());
+    if (launcher.shares == 1)
+      return launcher.run(0);
+    // The team keeps one size, as changing that costs more than idle threads
+    // do.
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
+    for (int64_t share = 0; share < launcher.shares; ++share)
+      launcher.run(share);
+  }
+
+  void pack(const fb::PackMatrix &pack, const void *from, void *to) override {
+    gemm->pack(pack, from, to);
+  }
+
+  void copy(void *to, const void *from, size_t bytes) override {
+    if (bytes > 0)
+      std::memmove(to, from, bytes);
+  }
+
+  void replay(uint64_t, const std::function<void()> &enqueue) override {
+    enqueue();
+  }
+
+  void synchronize(const std::function<void()> &) override {}
+
+private:
+  /// A kernel, with its tasks dealt into one share for each thread worth using.
+  struct Launcher {
+    KernelLibrary::Kernel kernel;
+    int64_t tasks, shares;
+    std::vector<void *> args;
+    Buffer scratch;
+
+    int64_t firstTask(int64_t share) const {
+      return tasks / shares * share + std::min(share, tasks % shares);
+    }
+
+    void run(int64_t share) const {
+      if (tasks > 0)
+        kernel(args.data(), firstTask(share), firstTask(share + 1));
+    }
+  };
+
+  std::shared_ptr<const KernelLibrary> library;
+  std::unique_ptr<Gemm> gemm;
+  unsigned threads;
+  std::vector<Launcher> launchers;
+};
+
+} // namespace
+
+unsigned countUsableCpus() { return omp_get_num_procs(); }
+
+std::unique_ptr<Device>
+createCpuDevice(const fb::Program &program,
+                std::shared_ptr<const KernelLibrary> library,
+                unsigned threads) {
+  return std::make_unique<CpuDevice>(program, std::move(library), threads);
+}
+
+} // namespace fp8::rt

@@ -1,0 +1,124 @@
+//===- Binder.cpp - Turns steps into calls on a device --------------------===//
+
+#include "executor/Binder.h"
+
+#include "program/Access.h"
+#include "support/Context.h"
+
+#include <algorithm>
+#include <map>
+
+namespace fp8::rt {
+
+static Command record(std::shared_ptr<Event> event, fb::Stream stream) {
+  return [event = std::move(event), stream] { event->record(stream); };
+}
+
+static Command await(std::shared_ptr<Event> event, fb::Stream stream) {
+  return [event = std::move(event), stream] { event->await(stream); };
+}
+
+std::vector<Command> Binder::bind(const fb::Function &function) const {
+  std::map<size_t, std::shared_ptr<Event>> finished;
+  bool usesBothStreams = false;
+  for (const fb::Step *step : *function.steps()) {
+    usesBothStreams |= step->stream() == fb::Stream::Communication;
+    if (const auto *wait = step->action_as_Wait();
+        wait && !finished.contains(wait->step()))
+      finished[wait->step()] = device.createEvent();
+  }
+
+  std::vector<Command> commands;
+  // Even a stream that may start at once must follow the function before.
+  if (usesBothStreams) {
+    std::shared_ptr<Event> started = device.createEvent();
+    commands = {record(started, fb::Stream::Compute),
+                await(started, fb::Stream::Communication)};
+  }
+  for (size_t index = 0; index < function.steps()->size(); ++index) {
+    const fb::Step &step = *function.steps()->Get(index);
+    const auto *wait = step.action_as_Wait();
+    commands.push_back(wait ? await(finished[wait->step()], step.stream())
+                            : bind(step, step.stream()));
+    if (finished.contains(index))
+      commands.push_back(record(finished[index], step.stream()));
+  }
+  return commands;
+}
+
+Command Binder::bind(const fb::Step &step, fb::Stream stream) const {
+  if (const auto *launch = step.action_as_Launch())
+    return bind(*launch);
+  if (const auto *matmul = step.action_as_Matmul())
+    return within(step.label() ? step.label()->string_view() : "matmul",
+                  [&] { return bind(*matmul); });
+  if (const auto *pack = step.action_as_PackMatrix())
+    return bind(*pack);
+  if (const auto *copy = step.action_as_Copy())
+    return bind(*copy);
+  return bind(*step.action_as_Collective(), stream);
+}
+
+Command Binder::bind(const fb::Launch &launch) const {
+  std::vector<void *> args;
+  for (const fb::Slice *arg : *launch.args())
+    args.push_back(address(arg));
+  return [&device = device, kernel = launch.kernel(), args] {
+    device.launch(kernel, args);
+  };
+}
+
+Command Binder::bind(const fb::Matmul &matmul) const {
+  MatmulArgs args{
+      address(matmul.lhs()->data()), address(matmul.lhs()->scales()),
+      address(matmul.rhs()->data()), address(matmul.rhs()->scales()),
+      address(matmul.bias()),        address(matmul.result())};
+  return
+      [plan = std::shared_ptr(device.plan(matmul)), args] { plan->run(args); };
+}
+
+Command Binder::bind(const fb::PackMatrix &pack) const {
+  return [&device = device, &pack, from = address(pack.source()),
+          to = address(pack.result())] { device.pack(pack, from, to); };
+}
+
+Command Binder::bind(const fb::Copy &copy) const {
+  return [&device = device, to = address(copy.result()),
+          from = address(copy.source()),
+          bytes = copy.source()->bytes()] { device.copy(to, from, bytes); };
+}
+
+Command Binder::bind(const fb::Collective &collective,
+                     fb::Stream stream) const {
+  Communicator &group = *communicators[collective.axis()];
+  std::vector<Transfer> transfers;
+  for (size_t index = 0; index < countBuffers(collective); ++index) {
+    auto addressIn = [&](const auto *slices) {
+      return index < slices->size() ? address(slices->Get(index)) : nullptr;
+    };
+    transfers.push_back({addressIn(collective.sources()),
+                         addressIn(collective.results()),
+                         pieceBytes(collective, index, group.size())});
+  }
+  return [&group, &collective, transfers, stream] {
+    Reduction reduction{collective.dtype(), collective.combiner()};
+    switch (collective.kind()) {
+    case fb::CollectiveKind::AllReduce:
+      return group.allReduce(transfers, reduction, stream);
+    case fb::CollectiveKind::AllGather:
+      return group.allGather(transfers[0], stream);
+    case fb::CollectiveKind::ReduceScatter:
+      return group.reduceScatter(transfers[0], reduction, stream);
+    case fb::CollectiveKind::AllToAll:
+      return group.allToAll(transfers[0], stream);
+    case fb::CollectiveKind::Broadcast:
+      return group.broadcast(transfers[0], collective.peer(), stream);
+    case fb::CollectiveKind::Send:
+      return group.send(transfers[0], collective.peer(), stream);
+    case fb::CollectiveKind::Recv:
+      return group.recv(transfers[0], collective.peer(), stream);
+    }
+  };
+}
+
+} // namespace fp8::rt

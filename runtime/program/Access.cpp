@@ -1,0 +1,67 @@
+//===- Access.cpp - Conveniences for reading a program --------------------===//
+
+#include "program/Access.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fp8::rt {
+
+const char *nameOf(fb::Role role) {
+  static constexpr std::array names{"input", "output", "weight", "state",
+                                    "constant"};
+  static_assert(names.size() == size_t(fb::Role::MAX) + 1);
+  return size_t(role) < names.size() ? names[size_t(role)] : "unknown";
+}
+
+const char *nameOf(fb::CollectiveKind kind) {
+  static constexpr std::array names{
+      "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast",
+      "send",       "recv"};
+  static_assert(names.size() == size_t(fb::CollectiveKind::MAX) + 1);
+  return size_t(kind) < names.size() ? names[size_t(kind)] : "unknown";
+}
+
+std::vector<const fb::Slice *> slicesOf(const fb::Step &step) {
+  std::vector<const fb::Slice *> slices;
+  auto append = [&](const auto *list) {
+    for (const fb::Slice *slice : *list)
+      slices.push_back(slice);
+  };
+  if (const auto *launch = step.action_as_Launch()) {
+    append(launch->args());
+  } else if (const auto *matmul = step.action_as_Matmul()) {
+    slices = {matmul->bias(), matmul->result()};
+    for (const fb::Matrix *matrix : {matmul->lhs(), matmul->rhs()})
+      slices.insert(slices.end(),
+                    {matrix->data(), matrix->scales(), matrix->zero_points()});
+  } else if (const auto *pack = step.action_as_PackMatrix()) {
+    slices = {pack->source(), pack->result()};
+  } else if (const auto *copy = step.action_as_Copy()) {
+    slices = {copy->source(), copy->result()};
+  } else if (const auto *collective = step.action_as_Collective()) {
+    append(collective->sources());
+    append(collective->results());
+  }
+  std::erase(slices, nullptr);
+  return slices;
+}
+
+size_t countBuffers(const fb::Collective &collective) {
+  return std::max(collective.sources()->size(), collective.results()->size());
+}
+
+size_t pieceBytes(const fb::Collective &collective, size_t index,
+                  unsigned members) {
+  switch (collective.kind()) {
+  case fb::CollectiveKind::ReduceScatter:
+  case fb::CollectiveKind::Recv:
+    return collective.results()->Get(index)->bytes();
+  case fb::CollectiveKind::AllToAll:
+    return collective.sources()->Get(index)->bytes() / members;
+  default:
+    return collective.sources()->Get(index)->bytes();
+  }
+}
+
+} // namespace fp8::rt

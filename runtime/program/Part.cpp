@@ -1,0 +1,78 @@
+//===- Part.cpp - A rank's part of a tensor -------------------------------===//
+
+#include "program/Part.h"
+
+#include "program/Access.h"
+#include "support/DType.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace fp8::rt {
+
+static std::vector<fb::Range> rangesOf(const fb::Cut &cut, const Mesh &mesh,
+                                       unsigned rank) {
+  size_t shard = 0;
+  for (unsigned axis : *cut.axes())
+    shard = shard * mesh.extent(axis) + mesh.coordinate(rank, axis);
+  std::vector<fb::Range> ranges(cut.parts());
+  for (size_t part = 0; part < ranges.size(); ++part)
+    ranges[part] = *cut.ranges()->Get(shard * cut.parts() + part);
+  return ranges;
+}
+
+Part::Part(const fb::Tensor &tensor, const Mesh &mesh, unsigned rank)
+    : elementBytes(sizeOf(tensor.dtype())) {
+  std::span<const int64_t> shape = spanOf(tensor.shape());
+  dims.resize(shape.size() + 1, {1, {{0, 1}}});
+  for (size_t dim = shape.size(); dim > 0; --dim) {
+    dims[dim].ranges = {{0, shape[dim - 1]}};
+    dims[dim - 1].stride = dims[dim].stride * shape[dim - 1];
+  }
+
+  size_t lastCut = 0;
+  unsigned firstHolder = 0;
+  if (tensor.cuts())
+    for (const fb::Cut *cut : *tensor.cuts()) {
+      dims[cut->dim() + 1].ranges = rangesOf(*cut, mesh, rank);
+      lastCut = std::max<size_t>(lastCut, cut->dim() + 1);
+      for (unsigned axis : *cut->axes())
+        firstHolder =
+            mesh.neighbor(firstHolder, axis, mesh.coordinate(rank, axis));
+    }
+  firstCopy = rank == firstHolder;
+
+  for (const Dimension &dim : dims) {
+    size_t extent = 0;
+    for (const fb::Range &range : dim.ranges)
+      extent += range.size();
+    elements *= extent;
+  }
+  dims.resize(lastCut + 1);
+}
+
+void Part::forEachRun(const RunVisitor &visit) const {
+  if (elements > 0)
+    visitRuns(0, 0, visit);
+}
+
+void Part::visitRuns(size_t dim, size_t offset, const RunVisitor &visit) const {
+  size_t stride = dims[dim].stride;
+  for (const fb::Range &range : dims[dim].ranges) {
+    size_t begin = offset + range.begin() * stride;
+    if (dim + 1 == dims.size())
+      visit(begin, range.size() * stride);
+    else
+      for (int64_t i = 0; i < range.size(); ++i)
+        visitRuns(dim + 1, begin + i * stride, visit);
+  }
+}
+
+void Part::place(std::byte *whole, const std::byte *part) const {
+  forEachRun([&](size_t offset, size_t count) {
+    std::memcpy(whole + offset * elementBytes, part, count * elementBytes);
+    part += count * elementBytes;
+  });
+}
+
+} // namespace fp8::rt

@@ -1,0 +1,32 @@
+//===- Validate.h - What the executor may rely on ---------------*- C++ -*-===//
+//
+// The FlatBuffers verifier shows that a program can be read. These checks show
+// that it can be run: each throws Error at the first fault, naming its place.
+// Kernels are machine code, and are trusted.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FP8RT_PROGRAM_VALIDATE_H
+#define FP8RT_PROGRAM_VALIDATE_H
+
+#include "program/Mesh.h"
+
+#include <span>
+
+namespace fp8::rt {
+
+/// Checks tensors, entries and kernels, then calls the two below.
+void validate(const fb::Program &program, const Mesh &mesh);
+
+/// Checks that each step can run, on slices that are as large as it needs.
+void validateSchedule(const fb::Program &program, const Mesh &mesh,
+                      const fb::Schedule &schedule);
+
+/// Checks that the ranks at the ends of each collective agree on it.
+/// `schedules` holds each rank's.
+void validateAgreement(const fb::Program &program, const Mesh &mesh,
+                       std::span<const fb::Schedule *const> schedules);
+
+} // namespace fp8::rt
+
+#endif // FP8RT_PROGRAM_VALIDATE_H

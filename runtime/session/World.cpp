@@ -1,0 +1,78 @@
+//===- World.cpp - The processes of one run -------------------------------===//
+
+#include "session/World.h"
+
+#include "comm/DirectoryStore.h"
+#include "comm/Gloo.h"
+#include "support/Context.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fp8::rt {
+
+World::World(const Program &program, Rendezvous place, Timeout timeout)
+    : rendezvous(std::move(place)), timeout(timeout) {
+  unsigned size = rendezvous.size;
+  if (size > Mesh::maxRanks)
+    throw Error("a world of {} ranks is above the limit of {}", size,
+                Mesh::maxRanks);
+  if (rendezvous.rank >= size)
+    throw Error("there is no rank {} in a world of {}", rendezvous.rank, size);
+
+  if (size != program.mesh().size()) {
+    // Peers that are there should hear of it, but we do not wait long for them.
+    std::string peers;
+    try {
+      meet(program, std::min(timeout, Timeout(2000)));
+    } catch (const Error &error) {
+      peers = fmt::format(" ({})", error.what());
+    }
+    throw Error("the program is for {} ranks, but the world size is {}{}",
+                program.mesh().size(), size, peers);
+  }
+
+  meet(program, timeout);
+  std::vector<unsigned> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  everyone = connect("world", std::move(ranks));
+}
+
+void World::meet(const Program &program, Timeout patience) {
+  keys = rendezvous.openStore(patience);
+  auto keyOf = [](unsigned rank) { return fmt::format("rank-{}", rank); };
+  std::string ours = fmt::format("program {:016x} in a world of {}",
+                                 program.checksum(), rendezvous.size);
+  keys->set(keyOf(rendezvous.rank), ours);
+  for (unsigned rank = 0; rank < rendezvous.size; ++rank) {
+    std::string theirs = within(fmt::format("rank {} did not join", rank),
+                                [&] { return keys->get(keyOf(rank)); });
+    if (theirs != ours)
+      throw Error("the ranks have different programs or world sizes: rank {} "
+                  "has {}, and rank {} has {}",
+                  rendezvous.rank, ours, rank, theirs);
+  }
+}
+
+std::unique_ptr<Communicator>
+World::connect(std::string_view name, std::vector<unsigned> ranks) const {
+  unsigned position = std::ranges::find(ranks, rendezvous.rank) - ranks.begin();
+  return createGlooCommunicator(
+      *keys, name, {std::move(ranks), position, timeout}, rendezvous.interface);
+}
+
+void World::finishConnecting() {
+  maximum(0);
+  auto *folder = dynamic_cast<DirectoryStore *>(keys.get());
+  if (folder && rendezvous.rank == 0)
+    folder->discard();
+}
+
+int64_t World::maximum(int64_t value) {
+  int64_t largest = 0;
+  everyone->allReduce({{{&value, &largest, sizeof value}}},
+                      {fb::DType::I64, fb::Combiner::Max}, fb::Stream::Compute);
+  return largest;
+}
+
+} // namespace fp8::rt

@@ -1,0 +1,63 @@
+//===- File.h - Reading and writing files -----------------------*- C++ -*-===//
+
+#ifndef FP8RT_SUPPORT_FILE_H
+#define FP8RT_SUPPORT_FILE_H
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+namespace fp8::rt {
+
+using Bytes = std::span<const std::byte>;
+
+inline Bytes asBytes(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+/// Owns an open file.
+class Descriptor {
+public:
+  /// Takes the result of a call such as open(), and throws Error if it failed.
+  explicit Descriptor(int number);
+  Descriptor(const Descriptor &) = delete;
+  Descriptor &operator=(const Descriptor &) = delete;
+  ~Descriptor();
+
+  int get() const { return number; }
+  void write(Bytes bytes) const;
+
+private:
+  int number;
+};
+
+/// A whole file, mapped for reading.
+class MappedFile {
+public:
+  explicit MappedFile(const std::filesystem::path &path);
+  MappedFile(const MappedFile &) = delete;
+  MappedFile &operator=(const MappedFile &) = delete;
+  ~MappedFile();
+
+  Bytes bytes() const { return {data, size}; }
+
+  /// Takes the file's pages out of resident memory. They stay readable.
+  void evict() const;
+
+private:
+  std::byte *data = nullptr;
+  size_t size = 0;
+};
+
+/// Writes `pieces` end to end. Readers see the file as it was, or whole. A link
+/// is followed, and a device or pipe is written to, not replaced.
+void writeAtomically(const std::filesystem::path &path,
+                     std::span<const Bytes> pieces);
+
+/// Sixteen hexadecimal digits that no other call returns.
+std::string uniqueToken();
+
+} // namespace fp8::rt
+
+#endif // FP8RT_SUPPORT_FILE_H

@@ -1,0 +1,189 @@
+//===- Run.cpp - From files in to files out -------------------------------===//
+
+#include "Run.h"
+
+#include "Bench.h"
+#include "Errors.h"
+
+#include <fmt/ranges.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <vector>
+
+namespace fp8::run {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+uint32_t findEntry(const fp8rt::Program &program, const std::string &name) {
+  std::vector<std::string_view> names(program.describe().entries);
+  for (uint32_t index = 0; index < names.size(); ++index)
+    names[index] = program.entry(index).name;
+  if (name.empty() && names.size() == 1)
+    return 0;
+  std::string wanted = name.empty() ? "main" : name;
+  auto found = std::ranges::find(names, wanted);
+  if (found == names.end())
+    fail("the program has no entry '{}'; --entry can name: {}", wanted,
+         fmt::join(names, ", "));
+  return found - names.begin();
+}
+
+void checkWritable(const std::string &path) {
+  std::error_code error;
+  fs::file_status status = fs::status(path, error);
+  if (fs::is_directory(status))
+    fail("cannot write '{}': it is a folder", path);
+  // A file is replaced within its folder; a device or pipe is written to.
+  fs::path changed =
+      fs::is_other(status)
+          ? fs::path(path)
+          : fs::weakly_canonical(path, error).parent_path() / ".";
+  if (access(changed.c_str(), W_OK) != 0)
+    fail("cannot write '{}': {}", path, std::strerror(errno));
+}
+
+fp8rt::Tensors openIfGiven(const std::string &path) {
+  return path.empty() ? fp8rt::Tensors() : fp8rt::Tensors(path);
+}
+
+uint32_t countUsableCpus() {
+  cpu_set_t cpus;
+  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus)
+                                                       : CPU_SETSIZE;
+}
+
+/// An entry's outputs, copied out of the session in the process of rank 0.
+class Outputs {
+public:
+  Outputs(const fp8rt::Program &program, uint32_t entry,
+          fp8rt::Session &session, bool leads) {
+    fp8rt_entry_info info = program.entry(entry);
+    for (uint32_t index : std::span(info.outputs, info.output_count)) {
+      fp8rt::Program::Tensor tensor = program.tensor(index);
+      std::vector<std::byte> &data =
+          storage.emplace_back(leads ? tensor.bytes : 0);
+      session.read(index, data);
+      if (leads)
+        tensors.add(tensor, data.data());
+    }
+  }
+
+  /// The run is as good as done, so a request to stop no longer cuts it short,
+  /// which would leave the file's draft behind.
+  void save(const std::string &path) const {
+    if (std::error_code error; !fs::is_other(path, error))
+      for (int signal : {SIGINT, SIGTERM, SIGHUP})
+        std::signal(signal, SIG_IGN);
+    tensors.save(path);
+  }
+
+private:
+  std::vector<std::vector<std::byte>> storage;
+  fp8rt::Tensors tensors;
+};
+
+} // namespace
+
+Job::Job(const fp8rt::Program &program, const Options &options)
+    : program(program), options(options),
+      entry(findEntry(program, options.entry)) {
+  for (uint32_t index = 0; index < program.describe().tensors; ++index)
+    if (auto tensor = program.tensor(index);
+        tensor.role == FP8RT_WEIGHT && options.weights.empty())
+      fail("the program needs weight '{}': give --weights FILE", tensor.name);
+  if (fp8rt_entry_info info = program.entry(entry);
+      info.input_count > 0 && options.inputs.empty())
+    fail("the program needs input '{}': give --inputs FILE",
+         program.tensor(info.inputs[0]).name);
+  if (options.output.empty() && !options.bench && !options.stats)
+    fail("there is nothing to do: give -o FILE, --bench, --stats or --inspect");
+  // Under a launcher, only rank 0 need be able to write it.
+  if (!options.output.empty() && !options.rendezvous)
+    checkWritable(options.output);
+}
+
+fp8rt::Session
+Job::createSession(const std::optional<Placement> &placement) const {
+  fp8rt::SessionOptions wanted;
+  wanted.threads = options.threads;
+  wanted.timeout_seconds = options.timeout;
+  if (!placement)
+    return fp8rt::Session(program, wanted);
+
+  wanted.rendezvous_dir = placement->folder.c_str();
+  wanted.rank = placement->rank;
+  wanted.world_size = placement->size;
+  wanted.local_rank = placement->localRank;
+  if (placement->isOurs) {
+    wanted.threads =
+        std::max((options.threads ? options.threads : countUsableCpus()) /
+                     placement->size,
+                 1U);
+    wanted.network_interface = "lo";
+  }
+  fp8rt::Session session(program, wanted);
+  // The ranks have met. Now not even killing our parent leaves the folder
+  // behind.
+  if (std::error_code ignored; placement->isOurs && placement->rank == 0)
+    fs::remove_all(placement->folder, ignored);
+  return session;
+}
+
+void Job::printTraffic(const fp8rt::Session &session, uint32_t rank) const {
+  for (uint32_t phase : {FP8RT_LOAD, entry})
+    for (int kind = FP8RT_ALL_REDUCE; kind <= FP8RT_RECV; ++kind)
+      if (auto [calls, bytes] =
+              session.traffic(rank, phase, fp8rt_collective(kind));
+          calls > 0)
+        fmt::print("{} rank {} {} calls {} bytes {}\n",
+                   phase == FP8RT_LOAD ? "load" : "call", rank,
+                   fp8rt_collective_name(fp8rt_collective(kind)), calls, bytes);
+  std::fflush(stdout);
+}
+
+void Job::run(const std::optional<Placement> &placement) const {
+  bool leads = !placement || placement->rank == 0;
+  bool writes = !options.output.empty();
+  // Peers are met first, so that they hear at once of any failure below.
+  fp8rt::Session session = createSession(placement);
+  if (leads && writes && options.rendezvous)
+    checkWritable(options.output);
+  {
+    fp8rt::Tensors weights = openIfGiven(options.weights),
+                   inputs = openIfGiven(options.inputs);
+    session.load(weights);
+    session.setInputs(entry, inputs);
+  }
+
+  for (uint32_t call = 0; call < options.repeat; ++call)
+    session.run(entry);
+  MemoryUse memory = options.bench ? measureMemory(session) : MemoryUse{};
+  std::optional<Outputs> outputs;
+  if (writes)
+    outputs.emplace(program, entry, session, leads);
+  Timing timing =
+      options.bench ? timeCalls(session, entry, options.iterations) : Timing{};
+
+  if (options.stats)
+    for (uint32_t rank = 0; rank < program.describe().ranks; ++rank)
+      if (!placement || placement->rank == rank)
+        printTraffic(session, rank);
+  // Nothing is written unless all ranks got here, and rank 0 prints last.
+  session.maximum(0);
+  if (leads && writes)
+    outputs->save(options.output);
+  if (leads && options.bench)
+    fmt::print("resident_bytes {}\npeak_resident_bytes {}\niterations "
+               "{}\nmin_ms {:.4f}\nmedian_ms {:.4f}\n",
+               memory.resident, memory.peak, timing.iterations,
+               timing.minimumMs, timing.medianMs);
+}
+
+} // namespace fp8::run
