@@ -7,7 +7,7 @@ find_package(Threads REQUIRED)
 # What every part of the runtime, and every test of one, compiles against.
 add_library(fp8rt-base INTERFACE)
 target_include_directories(fp8rt-base INTERFACE . include)
-target_link_libraries(fp8rt-base INTERFACE fp8-schema fmt::fmt-header-only)
+target_link_libraries(fp8rt-base INTERFACE fp8-schema fmt::fmt)
 
 add_subdirectory(cpu/gemm)
 add_subdirectory(cuda)
