@@ -24,7 +24,7 @@ function(fp8_add_stand_in name version)
   set(target fp8sim-${name})
   add_library(${target} SHARED ${ARGN})
   target_include_directories(${target} PUBLIC .)
-  target_compile_options(${target} PRIVATE -O2 -march=x86-64-v3)
+  target_compile_options(${target} PRIVATE -O3 -march=x86-64-v3)
   target_link_libraries(${target} PUBLIC fp8-cuda-headers PRIVATE fmt::fmt)
   target_link_options(${target} PRIVATE
     LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:-z,defs)
@@ -61,3 +61,5 @@ target_link_libraries(fp8sim-nccl PRIVATE fp8sim-cuda)
 add_custom_target(fp8-simulator)
 add_dependencies(fp8-simulator
   fp8sim-cuda fp8sim-cublasLt fp8sim-nccl fp8sim-retarget)
+
+add_subdirectory(tests)

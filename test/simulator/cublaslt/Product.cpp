@@ -9,7 +9,13 @@
 namespace fp8::sim {
 
 static constexpr int64_t tileRows = 4, tileCols = 3, lanes = 8;
-using Vector = float __attribute__((vector_size(lanes * 4), aligned(4)));
+using Vector = float __attribute__((vector_size(lanes * sizeof(float))));
+
+static Vector loadVector(const float *values) {
+  Vector vector;
+  std::memcpy(&vector, values, sizeof vector);
+  return vector;
+}
 
 static int64_t roundUp(int64_t value, int64_t step) {
   return (value + step - 1) / step * step;
@@ -125,8 +131,8 @@ static Panel multiply(Panel &lhs, int64_t rows, Panel &rhs, int64_t cols) {
       for (int64_t k = 0; k < lhs.pitch; k += lanes)
         for (int64_t i = 0; i < tileRows; ++i)
           for (int64_t j = 0; j < tileCols; ++j)
-            sums[i][j] += *reinterpret_cast<Vector *>(lhs[row + i] + k) *
-                          *reinterpret_cast<Vector *>(rhs[col + j] + k);
+            sums[i][j] +=
+                loadVector(lhs[row + i] + k) * loadVector(rhs[col + j] + k);
       for (int64_t i = 0; i < tileRows; ++i)
         for (int64_t j = 0; j < tileCols; ++j)
           for (int64_t lane = 0; lane < lanes; ++lane)
