@@ -26,6 +26,7 @@
 namespace fp8::rt::cuda {
 
 struct CublasLt {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a declarator.
 #define FP8RT_DECLARE(member, name) decltype(&(name)) member;
   FP8RT_CUBLASLT_FUNCTIONS(FP8RT_DECLARE)
 #undef FP8RT_DECLARE

@@ -29,6 +29,7 @@
 namespace fp8::rt::cuda {
 
 struct Nccl {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a declarator.
 #define FP8RT_DECLARE(member, name) decltype(&(name)) member;
   FP8RT_NCCL_FUNCTIONS(FP8RT_DECLARE)
 #undef FP8RT_DECLARE
