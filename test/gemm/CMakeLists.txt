@@ -10,6 +10,6 @@ fp8_add_gtest(gemm-test
 # the kernels may define no symbol outside their own namespace.
 foreach(variant avx2 avx512 avx512bf16)
   add_test(NAME gemm-symbols-${variant}
-    COMMAND sh -c "\"$0\" -Cg --defined-only \"$1\" | grep -v ::${variant}::; test $? = 1"
-            ${CMAKE_NM} $<TARGET_OBJECTS:fp8rt-gemm-${variant}>)
+    COMMAND sh -c [[! echo "$("$0" -Cg --defined-only "$1")" | grep -v "$2"]]
+            ${CMAKE_NM} $<TARGET_OBJECTS:fp8rt-gemm-${variant}> ::${variant}::)
 endforeach()

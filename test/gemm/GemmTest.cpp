@@ -114,7 +114,7 @@ private:
 TEST_P(GemmTest, MultipliesEveryPairOfTypes) {
   for (fb::DType lhs : operandTypes)
     for (fb::DType rhs : operandTypes)
-      for (size_t m : {upTo(4), 4 + upTo(30)})
+      for (size_t m : {upTo(6), 6 + upTo(30)})
         for (bool packed : {false, true}) {
           Problem shape{m, upTo(150), upTo(300), upTo(2), {lhs}, {rhs}, packed};
           check(fill(shape, /*exact=*/true));
@@ -134,8 +134,8 @@ TEST_P(GemmTest, HandlesEveryEdgeOfATile) {
 
 TEST_P(GemmTest, CrossesBlocksAndStretches) {
   constexpr std::array<size_t, 3> shapes[] = {
-      {541, 37, 263}, {13, 1103, 521}, {7, 19, 2053}, {1, 1103, 67},
-      {1, 131, 8209}, {3, 67, 16411},  {269, 523, 3}};
+      {541, 37, 263}, {13, 541, 521}, {7, 19, 2053}, {1, 1103, 67},
+      {1, 131, 4111}, {6, 35, 8209},  {269, 523, 3}};
   for (auto [m, n, k] : shapes)
     for (fb::DType type : {F32, BF16, E4M3})
       for (bool packed : {false, true})
@@ -159,7 +159,7 @@ TEST_P(GemmTest, DecodesEveryCode) {
       };
       check({count, 1, 1, 1, all, ones(1)});
       check({1, 1, 1, count, all, ones(count)});
-      for (size_t m : {1, 5})
+      for (size_t m : {1, 7})
         for (bool packed : {false, true})
           check({m, count, 1, 1, ones(m), all, packed});
     }
@@ -171,7 +171,7 @@ TEST_P(GemmTest, DecodesEveryFp8CodeAtOddDepths) {
     Matrix all{type};
     for (uint32_t code = 0; code < 256; ++code)
       all.codes.insert(all.codes.end(), {0x3B, code});
-    for (size_t m : {1, 5}) {
+    for (size_t m : {1, 7}) {
       Matrix picker{E4M3};
       for (size_t row = 0; row < m; ++row)
         picker.codes.insert(picker.codes.end(), {0, encode(E4M3, 1)});

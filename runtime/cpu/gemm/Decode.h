@@ -31,6 +31,11 @@ constexpr size_t elementBytes = sizeof(typename F::Codes) / width;
 template <typename F>
 constexpr size_t stepBytes = 2 * sizeof(typename F::Codes);
 
+/// A panel's depth is padded to whole slices: this many bytes of each row.
+constexpr size_t sliceBytes = 16;
+template <typename F>
+constexpr size_t sliceSteps = sliceBytes * width / stepBytes<F>;
+
 /// A format whose NaNs `decodeStep` takes for numbers.
 template <typename F>
 concept HidesNans = requires(Words codes) { F::isNan(codes); };
@@ -73,13 +78,16 @@ struct BF16 {
   }
 };
 
-/// `F::widen` and `F::isNan` take codes in the high byte of each word, and
-/// ignore the low byte.
+/// `F::toHalves`, `F::widen` and `F::isNan` take codes in the high byte of each
+/// word, and ignore the low byte.
 template <typename F>
 struct Fp8 {
   using Codes = Bytes;
   using Unit = uint16_t;
 
+  static Floats widen(Words high) {
+    return F16::decode(bitCast<Halves>(F::toHalves(high)));
+  }
   static Floats decode(Codes codes) {
     Words high = convert<Words>(codes) << 8;
     Floats values = F::widen(high) * F::gain;
@@ -94,45 +102,63 @@ struct Fp8 {
   }
 };
 
-inline Floats widenHalves(Words bits) {
-  return F16::decode(bitCast<Halves>(bits));
-}
-
-/// Makes room for f16's fifth exponent bit, below the sign.
-inline Floats widenE4M3(Words high) {
-  return widenHalves(bitCast<Words>(bitCast<SignedWords>(high) >> 1) & 0xBF80);
-}
-
 inline SignedWords isFnuzNan(Words high) { return (high & 0xFF00) == 0x8000; }
 
 struct E4M3 : Fp8<E4M3> {
   static constexpr float gain = 0x1p8;
-  static Floats widen(Words high) { return widenE4M3(high); }
+  /// Makes room for f16's fifth exponent bit, below the sign.
+  static Words toHalves(Words high) {
+    return bitCast<Words>(bitCast<SignedWords>(high) >> 1) & 0xBF80;
+  }
   static SignedWords isNan(Words high) { return (high & 0x7F00) == 0x7F00; }
 };
 
 struct E4M3FNUZ : Fp8<E4M3FNUZ> {
   static constexpr float gain = 0x1p7;
-  static Floats widen(Words high) { return widenE4M3(high); }
+  static Words toHalves(Words high) { return E4M3::toHalves(high); }
   static SignedWords isNan(Words high) { return isFnuzNan(high); }
 };
 
 struct E5M2 : Fp8<E5M2> {
   static constexpr float gain = 1;
-  static Floats widen(Words high) { return widenHalves(high & 0xFF00); }
+  static Words toHalves(Words high) { return high & 0xFF00; }
 };
 
 struct E5M2FNUZ : Fp8<E5M2FNUZ> {
   static constexpr float gain = 1;
-  /// The bias is one more than f16's. The top exponent, which f16 keeps for
+  /// The bias is one more than e5m2's. The top exponent, which e5m2 keeps for
   /// infinity, is lowered before widening; the others are halved after it.
   static Floats widen(Words high) {
     constexpr uint16_t half = 0x3800, exponentStep = 0x400;
     Words lowered = bitCast<Words>((high & 0x7C00) == 0x7C00) & exponentStep;
-    return widenHalves((high & 0xFF00) - lowered) * widenHalves(half + lowered);
+    return E5M2::widen(high - lowered) * E5M2::widen(half + lowered);
   }
   static SignedWords isNan(Words high) { return isFnuzNan(high); }
 };
+
+/// Calls `use(i, step)` with each of `Count` steps, found at `address(i)`.
+template <typename F, size_t Count, typename Address, typename Use>
+[[gnu::always_inline]] inline void decodeSteps(Address address, Use use) {
+  if constexpr (requires { &F::toHalves; }) {
+    // The halves go through the stack on purpose. From memory their conversion
+    // needs no shuffles, and Zen 3 does it twice as fast as from a register.
+    Words halves[Count][2];
+#pragma unroll
+    for (size_t i = 0; i < Count; ++i) {
+      auto pairs = load<Words>(address(i));
+      halves[i][0] = F::toHalves(pairs << 8);
+      halves[i][1] = F::toHalves(pairs);
+    }
+    asm("" : "+m"(halves));
+#pragma unroll
+    for (size_t i = 0; i < Count; ++i)
+      use(i, F16::decodeStep(reinterpret_cast<std::byte *>(halves[i])));
+  } else {
+#pragma unroll
+    for (size_t i = 0; i < Count; ++i)
+      use(i, F::decodeStep(address(i)));
+  }
+}
 
 /// Calls `body.operator()<F>()` with the struct for `format`.
 template <typename Body>

@@ -25,9 +25,17 @@ constexpr size_t maxPanels = maxColumns / width;
 /// A decoded panel takes half of the smallest L1.
 constexpr size_t stretchCells = (size_t{16} << 10) / sizeof(Floats);
 
-constexpr size_t maxStreamRows = 4;
+constexpr size_t maxStreamRows = 6;
 constexpr size_t maxStreamPanels = 4;
-constexpr size_t streamDepth = 8192;
+constexpr size_t streamDepth = 4096;
+
+/// As many as leave a third of a tile's registers for decoding.
+constexpr size_t streamPanels(size_t rows) {
+  size_t panels = maxStreamPanels;
+  while (panels > 1 && panels * rows > tileRows * 2 / 3)
+    panels /= 2;
+  return panels;
+}
 
 /// Decoded rows lie an odd number of cache lines apart, to use all of its sets.
 constexpr size_t strideFor(size_t cells) {
@@ -117,19 +125,26 @@ private:
       decodeLhs<Arithmetic>(depths, stride);
 
       for (size_t panel = 0; panel < panelCount; ++panel) {
-        const std::byte *codes = fetchPanels<Rhs>(panel, 1, depths).codes;
-        for (size_t step = 0; step < divideUp(depths.size, 2); ++step)
-          Arithmetic::storeStep(scratch.panel +
-                                    step * (2 / Arithmetic::cellDepth),
-                                Rhs::decodeStep(codes + step * stepBytes<Rhs>));
+        decodePanel<Rhs, Arithmetic>(fetchPanels<Rhs>(panel, 1, depths).codes,
+                                     divideUp(depths.size, 2), scratch.panel);
+        size_t nextPanel = (panel + 1) % panelCount;
+        size_t nextBegin = nextPanel == 0 ? begin + stretch : begin;
 
         // Tiles are of even height, since a low one would wait on its sums.
-        for (size_t row = 0, left = tileCount; left > 0; --left) {
-          size_t height = divideUp(rows.size - row, left);
+        for (size_t tile = 0, row = 0; tile < tileCount; ++tile) {
+          size_t height = divideUp(rows.size - row, tileCount - tile);
+          const Cell *cellRows = scratch.lhs + row * stride;
+          // The first tiles fetch the next panel, the others the next rows.
+          Lookahead lookahead =
+              tile < elementBytes<Rhs>
+                  ? locate(nextPanel,
+                           nextBegin * elementBytes<Rhs> + tile * stretch,
+                           elementBytes<Rhs>)
+                  : Lookahead{cellRows + height * stride};
           withConstant<tileRows>(height, [&]<size_t Rows> {
-            multiplyTile<Arithmetic, Rows, stride>(
-                scratch.lhs + row * stride, scratch.panel, cells, begin > 0,
-                sumsOf(panel) + row);
+            multiplyTile<Arithmetic, Rows, stride>(cellRows, scratch.panel,
+                                                   cells, lookahead, begin > 0,
+                                                   sumsOf(panel) + row);
           });
           row += height;
         }
@@ -139,7 +154,7 @@ private:
 
   template <typename Rhs, size_t Rows>
   void stream() {
-    constexpr size_t group = min(maxStreamPanels, tileRows * 2 / 3 / Rows);
+    constexpr size_t group = streamPanels(Rows);
     constexpr size_t stride = strideFor(streamDepth);
     size_t stretch = isPacked()
                          ? streamDepth
@@ -166,16 +181,21 @@ private:
   [[gnu::noinline]] void decodeLhs(Interval depths, size_t stride) {
     withFormat(lhs.format, [&]<typename Lhs> {
       constexpr size_t bytes = elementBytes<Lhs>;
+      constexpr size_t rowsAhead = 8;
       size_t rowBytes = lhs.depth * bytes;
       const std::byte *from =
           lhs.data + rows.begin * rowBytes + depths.begin * bytes;
       for (size_t row = 0; row < rows.size; ++row)
-        for (size_t at = 0; at < depths.size; at += width)
+#pragma nounroll
+        for (size_t at = 0; at < depths.size; at += width) {
+          const std::byte *source = from + row * rowBytes + at * bytes;
+          prefetch(source, rowsAhead * rowBytes);
+          auto codes =
+              loadUpTo<typename Lhs::Codes>(source, (depths.size - at) * bytes);
           Arithmetic::storeRow(scratch.lhs + row * stride +
                                    at / Arithmetic::cellDepth,
-                               Lhs::decode(loadUpTo<typename Lhs::Codes>(
-                                   from + row * rowBytes + at * bytes,
-                                   (depths.size - at) * bytes)));
+                               Lhs::decode(codes));
+        }
     });
   }
 
@@ -202,6 +222,16 @@ private:
       factors = depths.begin == 0 ? found : (found == found ? factors : found);
     }
     return {scratch.codes, stride};
+  }
+
+  /// Where a panel's codes lie, from `offset` bytes into each of its rows.
+  Lookahead locate(size_t panel, size_t offset, size_t bytes) const {
+    size_t rowBytes =
+        isPacked() ? product.rhsLayout.rowBytes : rhs.depth * bytes;
+    const std::byte *start = rhs.data + columnOf(panel) * rowBytes;
+    if (isPacked())
+      return {start + min(offset, rowBytes) * width};
+    return {start + min(offset, rowBytes), rowBytes, cacheLine};
   }
 
   bool isPacked() const { return product.rhsLayout.rowBytes != 0; }

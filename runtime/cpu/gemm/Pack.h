@@ -16,9 +16,6 @@
 
 namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 
-/// Rows are transposed this many bytes at a time.
-constexpr size_t sliceBytes = sizeof(__m128i);
-
 /// Transposes one slice of each of a panel's rows. Each half of a register
 /// works on a square of its own, which log2(side) perfect shuffles transpose.
 template <typename Unit>
@@ -56,8 +53,8 @@ transposeSlice(const std::byte *from, size_t stride, std::byte *to) {
 
 /// Transposes `bytes` of `rows` rows, padding both with zeros.
 template <typename Unit>
-void transpose(const std::byte *from, size_t stride, size_t rows, size_t bytes,
-               std::byte *panel) {
+[[gnu::noinline]] void transpose(const std::byte *from, size_t stride,
+                                 size_t rows, size_t bytes, std::byte *panel) {
   size_t offset = 0;
   if (rows == width)
     for (; offset + sliceBytes <= bytes; offset += sliceBytes)
@@ -65,6 +62,7 @@ void transpose(const std::byte *from, size_t stride, size_t rows, size_t bytes,
 
   for (; offset < bytes; offset += sliceBytes) {
     std::byte padded[width * sliceBytes] = {};
+#pragma nounroll
     for (size_t row = 0; row < rows; ++row)
       store(padded + row * sliceBytes,
             loadUpTo<__m128i>(from + row * stride + offset, bytes - offset));
@@ -75,8 +73,8 @@ void transpose(const std::byte *from, size_t stride, size_t rows, size_t bytes,
 /// Packs `depths` of the panel that starts at `firstRow`, and returns the
 /// factor of each row.
 template <typename F>
-Floats packPanel(const Operand &matrix, size_t firstRow, Interval depths,
-                 std::byte *panel) {
+[[gnu::noinline]] Floats packPanel(const Operand &matrix, size_t firstRow,
+                                   Interval depths, std::byte *panel) {
   size_t stride = matrix.depth * elementBytes<F>;
   transpose<typename F::Unit>(
       matrix.data + firstRow * stride + depths.begin * elementBytes<F>, stride,

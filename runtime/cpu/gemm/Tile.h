@@ -57,11 +57,40 @@ struct Bf16Dot {
 };
 #endif
 
+/// Turns `steps` steps of packed codes into cells.
+template <typename F, typename Arithmetic>
+[[gnu::noinline]] void decodePanel(const std::byte *codes, size_t steps,
+                                   Floats *panel) {
+  for (size_t first = 0; first < steps; first += sliceSteps<F>)
+    decodeSteps<F, sliceSteps<F>>(
+        [&](size_t i) { return codes + (first + i) * stepBytes<F>; },
+        [&](size_t i, Step step) {
+          Arithmetic::storeStep(
+              panel + (first + i) * (2 / Arithmetic::cellDepth), step);
+        });
+}
+
+/// Memory for a tile to prefetch as it works: a byte for each panel element
+/// that it uses. The lines form `width` rows, and are taken column by column.
+struct Lookahead {
+  const void *start;
+  size_t rowStride = cacheLine, columnStride = width * cacheLine;
+
+  void fetch(size_t line) const {
+    prefetch(start, line % width * rowStride + line / width * columnStride);
+  }
+};
+
 /// Adds the product of `Rows` decoded rows and a decoded panel to `sums`, or
-/// overwrites them unless `resume` is set.
+/// overwrites them unless `resume` is set. Both operands are padded with zeros
+/// to whole slices.
 template <typename Arithmetic, size_t Rows, size_t LhsStride>
 [[gnu::noinline]] void multiplyTile(const Cell *lhs, const Floats *panel,
-                                    size_t cells, bool resume, Floats *sums) {
+                                    size_t cells, Lookahead lookahead,
+                                    bool resume, Floats *sums) {
+  constexpr size_t unroll = sliceBytes / sizeof(Cell);
+  constexpr size_t lines = unroll * Arithmetic::cellDepth * width / cacheLine;
+
   Floats tile[Rows];
 #pragma unroll
   for (size_t row = 0; row < Rows; ++row) {
@@ -70,12 +99,15 @@ template <typename Arithmetic, size_t Rows, size_t LhsStride>
       prefetch(sums + Rows, row * sizeof(Floats) + byte);
   }
 
-#pragma unroll 4
-  for (size_t cell = 0; cell < cells; ++cell) {
+  for (size_t round = 0; round * unroll < cells; ++round) {
+    for (size_t line = 0; line < lines; ++line)
+      lookahead.fetch(round * lines + line);
 #pragma unroll
-    for (size_t row = 0; row < Rows; ++row)
+    for (size_t i = 0; i < unroll * Rows; ++i) {
+      size_t cell = round * unroll + i / Rows, row = i % Rows;
       tile[row] = Arithmetic::accumulate(tile[row], lhs[row * LhsStride + cell],
                                          panel[cell]);
+    }
   }
 
 #pragma unroll
@@ -90,38 +122,44 @@ struct Panels {
 };
 
 /// Like multiplyTile, but for so few rows that each weight is used as soon as
-/// it is decoded. It takes several panels at once to hide the latency of FMA.
+/// it is decoded. It takes `Count` panels at once to hide the latency of FMA.
 template <typename F, size_t Rows, size_t Count, size_t LhsStride>
 [[gnu::noinline]] void streamTile(const Cell *lhs, Panels panels, size_t steps,
                                   bool resume, Floats *sums) {
-  constexpr size_t prefetchDistance = 1024;
+  constexpr size_t unroll = min(sliceSteps<F>, Count == 1 ? 4 : 2);
+  constexpr size_t prefetchDistance = 2048 / Count;
 
-  Floats tile[Count][Rows];
+  Floats tile[Count * Rows];
 #pragma unroll
   for (size_t i = 0; i < Count * Rows; ++i)
-    tile[i / Rows][i % Rows] = resume ? sums[i] : 0;
+    tile[i] = resume ? sums[i] : 0;
 
-  for (size_t step = 0; step < steps; ++step) {
-#pragma unroll
-    for (size_t panel = 0; panel < Count; ++panel) {
-      const std::byte *codes =
-          panels.codes + panel * panels.stride + step * stepBytes<F>;
-      for (size_t byte = 0; byte < stepBytes<F>; byte += cacheLine)
-        prefetch(codes, prefetchDistance + byte);
-      auto [even, odd] = F::decodeStep(codes);
+  for (size_t first = 0; first < steps; first += unroll) {
+    auto address = [&](size_t i) {
+      return panels.codes + i % Count * panels.stride +
+             (first + i / Count) * stepBytes<F>;
+    };
+    auto accumulate = [&](size_t panel, size_t depth, Floats weights) {
 #pragma unroll
       for (size_t row = 0; row < Rows; ++row) {
-        const Cell *pair = lhs + row * LhsStride + 2 * step;
-        Floats &sum = tile[panel][row];
-        sum =
-            Fma::accumulate(Fma::accumulate(sum, pair[0], even), pair[1], odd);
+        Floats &sum = tile[panel * Rows + row];
+        sum = Fma::accumulate(sum, lhs[row * LhsStride + depth], weights);
       }
-    }
+    };
+
+    for (size_t panel = 0; panel < Count; ++panel)
+      for (size_t byte = 0; byte < unroll * stepBytes<F>; byte += cacheLine)
+        prefetch(address(panel), prefetchDistance + byte);
+    decodeSteps<F, unroll * Count>(address, [&](size_t i, Step step) {
+      size_t depth = 2 * (first + i / Count);
+      accumulate(i % Count, depth, step.even);
+      accumulate(i % Count, depth + 1, step.odd);
+    });
   }
 
 #pragma unroll
   for (size_t i = 0; i < Count * Rows; ++i)
-    sums[i] = tile[i / Rows][i % Rows];
+    sums[i] = tile[i];
 }
 
 } // namespace fp8::rt::gemm::FP8_GEMM_VARIANT
