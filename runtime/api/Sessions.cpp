@@ -134,6 +134,12 @@ fp8rt_status fp8rt_session_maximum(fp8rt_session *session, int64_t *value) {
   });
 }
 
+void fp8rt_session_abort(fp8rt_session *session, const char *reason) {
+  // Peers take an empty reason for an orderly end.
+  if (session)
+    session->abort(reason && *reason ? reason : "its host gave no reason");
+}
+
 const char *fp8rt_collective_name(fp8rt_collective collective) {
   return nameOf(fb::CollectiveKind(collective));
 }

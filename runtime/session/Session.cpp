@@ -46,6 +46,15 @@ void Session::noteFailure(std::string_view reason) {
   });
 }
 
+void Session::abort(std::string_view reason) noexcept {
+  noteFailure(reason);
+  // First, as that is where the peers of a GPU rank look for the cause.
+  if (world)
+    world->all().abort(failure);
+  for (const std::unique_ptr<Rank> &rank : ranks)
+    rank->abort(failure);
+}
+
 template <typename Work>
 void Session::endOnFailure(Work work) {
   try {
@@ -55,10 +64,7 @@ void Session::endOnFailure(Work work) {
   }
   if (!failed)
     return;
-  for (const std::unique_ptr<Rank> &rank : ranks)
-    rank->abort(failure);
-  if (world)
-    world->all().abort(failure);
+  abort(failure);
   throw Error("{}", failure);
 }
 
@@ -70,7 +76,9 @@ void Session::onEachRank(Job job) {
         job(*ranks[member]);
       } catch (const std::exception &error) {
         noteFailure(error.what());
-        ranks[member]->abort(failure);
+        // Ranks in this process are still at work, and must not wait for us.
+        if (ranks.size() > 1)
+          ranks[member]->abort(failure);
       }
     });
   });

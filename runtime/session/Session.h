@@ -40,6 +40,9 @@ public:
   /// The largest `value` of any process.
   int64_t maximum(int64_t value);
 
+  /// Ends the session, and tells the peers why.
+  void abort(std::string_view reason) noexcept;
+
   /// `rank` is one of this process's.
   const Executor &executorOf(unsigned rank) const;
 

@@ -149,10 +149,20 @@ void Job::printTraffic(const fp8rt::Session &session, uint32_t rank) const {
 }
 
 void Job::run(const std::optional<Placement> &placement) const {
+  // Peers are met first, so that they can be told of any failure after that.
+  fp8rt::Session session = createSession(placement);
+  try {
+    work(session, placement);
+  } catch (const std::exception &error) {
+    session.abort(error.what());
+    throw;
+  }
+}
+
+void Job::work(fp8rt::Session &session,
+               const std::optional<Placement> &placement) const {
   bool leads = !placement || placement->rank == 0;
   bool writes = !options.output.empty();
-  // Peers are met first, so that they hear at once of any failure below.
-  fp8rt::Session session = createSession(placement);
   if (leads && writes && options.rendezvous)
     checkWritable(options.output);
   {

@@ -19,6 +19,8 @@ public:
 
 private:
   fp8rt::Session createSession(const std::optional<Placement> &placement) const;
+  void work(fp8rt::Session &session,
+            const std::optional<Placement> &placement) const;
   void printTraffic(const fp8rt::Session &session, uint32_t rank) const;
 
   const fp8rt::Program &program;

@@ -145,6 +145,8 @@ public:
     return value;
   }
 
+  void abort(const char *reason) { fp8rt_session_abort(get(), reason); }
+
   fp8rt_traffic traffic(uint32_t rank, uint32_t entry,
                         fp8rt_collective collective) const {
     return detail::call<fp8rt_traffic>(fp8rt_session_traffic, get(), rank,

@@ -234,6 +234,10 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_read(fp8rt_session *session,
 FP8RT_CHECKED fp8rt_status fp8rt_session_maximum(fp8rt_session *session,
                                                  int64_t *value);
 
+/** Ends the session after a failure of the caller's own, so that the calls of
+ * its peers fail at once, with `reason`. */
+FP8RT_API void fp8rt_session_abort(fp8rt_session *session, const char *reason);
+
 typedef enum fp8rt_collective {
   FP8RT_ALL_REDUCE,
   FP8RT_ALL_GATHER,

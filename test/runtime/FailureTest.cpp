@@ -1,0 +1,209 @@
+//===- FailureTest.cpp - Ranks that die, lag or differ --------------------===//
+
+#include "Group.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <latch>
+
+namespace fp8::rt::test {
+namespace {
+
+void sumOne(const Member &member) {
+  member.allReduce<float>({1}, fb::DType::F32);
+}
+
+auto nameOfTransport = [](const auto &info) { return nameOf(info.param); };
+
+class AnyGroup : public testing::TestWithParam<Transport> {};
+
+TEST_P(AnyGroup, GivesUpOnALatePeer) {
+  std::latch gaveUp(1);
+  std::string error;
+  runGroup(GetParam(), 2, 2s, [&](Member &member) {
+    if (member.group->rank() == 1)
+      return gaveUp.wait();
+    error = errorOf([&] { sumOne(member); });
+    gaveUp.count_down();
+  });
+  // NCCL does not say which rank it waits for.
+  EXPECT_THAT(error,
+              HasSubstr(GetParam() == Transport::Nccl
+                            ? "timed out after 2 s"
+                            : "timed out after 2 s waiting for rank 11"));
+}
+
+TEST_P(AnyGroup, RefusesCallsAfterAbort) {
+  auto errors = runGroup(GetParam(), 2, patience, [](Member &member) {
+    sumOne(member);
+    member.group->abort("the disk is full");
+    sumOne(member);
+  });
+  EXPECT_THAT(errors, Each(HasSubstr("the disk is full")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Failure, AnyGroup,
+                         testing::Values(Transport::Threads, Transport::Gloo,
+                                         Transport::Nccl),
+                         nameOfTransport);
+
+class HostGroup : public testing::TestWithParam<Transport> {};
+
+TEST_P(HostGroup, TellsEverySurvivorWhoFailedAndWhy) {
+  auto errors = runGroup(GetParam(), 4, patience, [](Member &member) {
+    sumOne(member);
+    if (member.group->rank() == 2)
+      return member.group->abort("the disk is full");
+    member.allReduce(Floats(1 << 20), fb::DType::F32);
+  });
+  auto told = HasSubstr("rank 12 failed: the disk is full");
+  EXPECT_THAT(errors, ElementsAre(told, told, "no error", told));
+}
+
+TEST_P(HostGroup, NoticesAPeerThatLeft) {
+  auto errors = runGroup(GetParam(), 2, patience, [](Member &member) {
+    if (member.group->rank() == 0)
+      sumOne(member);
+  });
+  EXPECT_THAT(errors,
+              ElementsAre("rank 11 left before the work was done", "no error"));
+}
+
+TEST_P(HostGroup, SurvivesMismatchedSizes) {
+  auto errors = runGroup(GetParam(), 2, 2s, [](Member &member) {
+    member.allReduce(Floats(1 + member.group->rank()), fb::DType::F32);
+  });
+  EXPECT_THAT(errors, Each(HasSubstr("rank 1")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Failure, HostGroup,
+                         testing::Values(Transport::Threads, Transport::Gloo),
+                         nameOfTransport);
+
+/// Sums a state over each axis in turn.
+fp8rt::Program summingProgram(const std::string &target,
+                              const std::vector<unsigned> &mesh,
+                              const char *name = "s") {
+  Draft draft(target, mesh);
+  fb::Slice state = draft.tensor(name, fb::Role::State, {4});
+  for (unsigned axis = 0; axis < mesh.size(); ++axis)
+    draft.collective(fb::CollectiveKind::AllReduce, axis, {state},
+                     {draft.scratch(16)});
+  return draft.openThroughApi();
+}
+
+TEST(Failure, EverySurvivorNamesAKilledProcess) {
+  // Rank 0 shares no axis with rank 3, and learns of it from the others.
+  fp8rt::Program program = summingProgram("cpu", {2, 2});
+  TemporaryFolder folder;
+  auto callOften = [&](unsigned rank) {
+    fp8rt::Session session(program, asRank(rank, 4, folder));
+    session.load();
+    for (int call = 0; call < 100; ++call) {
+      if (rank == 3 && call == 5)
+        raise(SIGKILL);
+      session.run(0);
+    }
+  };
+  pid_t victim = fork();
+  if (victim == 0)
+    _exit(int(errorOf([&] { callOften(3); }).size()));
+  EXPECT_THAT(errorsOf(3, callOften),
+              Each(HasSubstr("lost the connection to rank 3")));
+  int status = 0;
+  waitpid(victim, &status, 0);
+  EXPECT_EQ(WTERMSIG(status), SIGKILL);
+}
+
+TEST(Failure, AHostsAbortReachesItsPeers) {
+  for (const char *target : {"cpu", "sm_90"}) {
+    fp8rt::Program program = summingProgram(target, {2});
+    TemporaryFolder folder;
+    auto errors = errorsOf(2, [&](unsigned rank) {
+      fp8rt::Session session(program, asRank(rank, 2, folder));
+      if (rank == 1)
+        session.abort("the disk is full");
+      session.load();
+      session.run(0);
+    });
+    EXPECT_THAT(
+        errors,
+        ElementsAre(AllOf(HasSubstr("rank 1"), HasSubstr("the disk is full")),
+                    HasSubstr("ended after a failure: the disk is full")));
+  }
+}
+
+TEST(Failure, PollingGlooFindsAFailedPeerButNotAFinishedOne) {
+  // This is how a rank that waits for its GPU learns of a dead process.
+  std::latch finished(1);
+  auto errors = runGroup(Transport::Gloo, 3, patience, [&](Member &member) {
+    unsigned rank = member.group->rank();
+    if (rank == 1) {
+      member.group.reset();
+      finished.count_down();
+    } else if (rank == 2) {
+      finished.wait();
+      member.group->abort("the disk is full");
+    } else {
+      for (;; std::this_thread::yield())
+        member.group->poll();
+    }
+  });
+  EXPECT_THAT(errors, ElementsAre("rank 12 failed: the disk is full",
+                                  "no error", "no error"));
+}
+
+TEST(Failure, OneThreadRanksFailureEndsTheSession) {
+  Draft draft("cpu", {2});
+  fb::Slice state = draft.tensor("s", fb::Role::State, {4});
+  draft.current = draft.separate(1);
+  draft.matmul(1, 1, 1, state, state, draft.scratch(16)).lhs->dtype =
+      fb::DType::Bool;
+  draft.current->steps[0]->label = "w1";
+  fp8rt::Session session(draft.openThroughApi());
+  EXPECT_THAT(errorOf([&] { session.load(); }), testing::StartsWith("w1: "));
+  EXPECT_THAT(errorOf([&] { session.run(0); }),
+              HasSubstr("ended after a failure: w1: "));
+}
+
+TEST(Failure, DifferentProgramsAreCaughtOnEachRank) {
+  TemporaryFolder folder;
+  auto errors = errorsOf(3, [&](unsigned rank) {
+    fp8rt::Session(summingProgram("cpu", {3}, rank == 2 ? "other" : "s"),
+                   asRank(rank, 3, folder));
+  });
+  EXPECT_THAT(errors, Each(AllOf(HasSubstr("different programs"),
+                                 HasSubstr("rank 2 has program"))));
+}
+
+TEST(Failure, DifferentWorldSizesAreCaughtOnEachRank) {
+  TemporaryFolder folder;
+  auto errors = errorsOf(2, [&](unsigned rank) {
+    fp8rt::Session(summingProgram("cpu", {2}), asRank(rank, 2 + rank, folder));
+  });
+  EXPECT_THAT(
+      errors,
+      ElementsAre(
+          HasSubstr("in a world of 3"),
+          HasSubstr("the program is for 2 ranks, but the world size is 3")));
+}
+
+TEST(Failure, AnUnknownNetworkInterfaceIsNamed) {
+  TemporaryFolder folder;
+  fp8rt::SessionOptions options = asRank(0, 1, folder);
+  options.network_interface = "no-such-interface";
+  EXPECT_THAT(
+      errorOf([&] { fp8rt::Session(summingProgram("cpu", {1}), options); }),
+      HasSubstr("network interface 'no-such-interface'"));
+}
+
+TEST(Failure, TooFewGpus) {
+  EXPECT_THAT(errorOf([] { fp8rt::Session(summingProgram("sm_90", {64})); }),
+              HasSubstr("64 ranks need one GPU each"));
+}
+
+} // namespace
+
+} // namespace fp8::rt::test
