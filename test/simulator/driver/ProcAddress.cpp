@@ -112,9 +112,6 @@ CUresult cuGetProcAddress(const char *name, void **address, int version,
       outcome = *address ? CU_GET_PROC_ADDRESS_SUCCESS
                          : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
     }
-    if (!*address)
-      report("cuGetProcAddress",
-             fmt::format("{} is not simulated at version {}", name, version));
     if (status)
       *status = outcome;
   });

@@ -45,7 +45,7 @@ class IntrinsicTable {
 public:
   /// Takes the types of the operands from those of `function`.
   template <typename Function>
-  void add(const std::string &name, Function function) {
+  void add(const std::string &name, const Function &function) {
     entries[name] = erase(function, &Function::operator());
   }
 
@@ -53,7 +53,7 @@ public:
 
 private:
   template <typename Function, typename Result, typename... Args>
-  static Intrinsic erase(Function function,
+  static Intrinsic erase(const Function &function,
                          Result (Function::*)(Args...) const) {
     return [function](const Operands &operands) {
       return [&]<size_t... I>(std::index_sequence<I...>) {

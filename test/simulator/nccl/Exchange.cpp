@@ -36,9 +36,12 @@ public:
   bool advance(const Execution &execution) {
     if (comm.aborted || finished)
       return true;
+    for (size_t i = 0; i < awaited.size(); ++i)
+      if (!arrived[i])
+        arrived[i] = comm.mailbox.take(awaited[i]);
     bool complete = true;
     for (size_t i = 0; i < awaited.size(); ++i) {
-      if (!arrived[i] && (arrived[i] = comm.mailbox.take(awaited[i])))
+      if (arrived[i])
         requireMatch(*arrived[i], operation.received[i].peer);
       complete &= arrived[i].has_value();
     }
@@ -59,6 +62,9 @@ private:
     std::string reason = fmt::format(
         "mismatched collectives: rank {} has {}, but rank {} has {}", comm.rank,
         operation.subject, peer, message.subject);
+    // The peers must find the mismatch too, even if this rank leaves first.
+    for (const std::string &name : untaken)
+      comm.mailbox.abandon(name);
     setLastError(reason);
     comm.status = ncclInvalidUsage;
     refuse(CUDA_ERROR_LAUNCH_FAILED, "{}", reason);

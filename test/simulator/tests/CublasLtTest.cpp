@@ -56,6 +56,9 @@ struct Matmul {
   size_t promisedWorkspace = 1 << 20, workspace = 1 << 20,
          offsetOfWorkspace = 0;
   bool initializeB = true;
+  /// Applied to the descriptor, and to the layout of D, after the heuristic.
+  std::optional<std::pair<cublasLtMatmulDescAttributes_t, int32_t>> change;
+  std::optional<std::pair<cublasLtMatrixLayoutAttribute_t, int64_t>> changeOfD;
 
   /// Gives the first status that is not success, or else checks the result.
   cublasStatus_t run() const;
@@ -132,6 +135,12 @@ cublasStatus_t Matmul::run() const {
           handle, description, layoutA, layoutB, layoutD, layoutD, preference,
           1, &choice, &found))
     return status;
+
+  if (change)
+    set(change->first, change->second);
+  if (changeOfD)
+    EXPECT_OK(cublasLtMatrixLayoutSetAttribute(layoutD, changeOfD->first,
+                                               &changeOfD->second, 8));
 
   std::vector<uint8_t> wanted = bytesOf(d, expected());
   std::vector<uint8_t> rhs = bytesOf(b, pattern(batch * n * k, 5));
@@ -217,6 +226,25 @@ TEST(CublasLt, HoldsTheCallerToWhatTheHeuristicWasTold) {
   EXPECT_REFUSED(run({.workspace = 0}), invalid, "bytes of workspace, not 0");
   EXPECT_OK(run({.promisedWorkspace = 0, .workspace = 0}));
   EXPECT_REFUSED(run({.offsetOfWorkspace = 16}), invalid, "256 bytes");
+}
+
+TEST(CublasLt, ChecksTheProblemAgainAtTheCall) {
+  EXPECT_REFUSED(run({.change = {{CUBLASLT_MATMUL_DESC_COMPUTE_TYPE,
+                                  CUBLAS_COMPUTE_16F}}}),
+                 unsupported, "must be f32");
+  EXPECT_REFUSED(run({.change = {{CUBLASLT_MATMUL_DESC_EPILOGUE,
+                                  CUBLASLT_EPILOGUE_BIAS}}}),
+                 unsupported, "not chosen for this kind");
+  EXPECT_REFUSED(run({.changeOfD = {{CUBLASLT_MATRIX_LAYOUT_COLS, 6}}}),
+                 invalid, "the product is 24x5");
+  EXPECT_REFUSED(run({.changeOfD = {{CUBLASLT_MATRIX_LAYOUT_LD, 16}}}), invalid,
+                 "below its extent");
+  EXPECT_REFUSED(run({.changeOfD = {{CUBLASLT_MATRIX_LAYOUT_LD, 28}}}),
+                 unsupported, "leading dimension of C is 28");
+  EXPECT_REFUSED(
+      run({.batch = 2,
+           .changeOfD = {{CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 0}}}),
+      invalid, "batches of D overlap");
 }
 
 TEST(CublasLt, FaultsOnAnUninitializedOperand) {

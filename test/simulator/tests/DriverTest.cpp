@@ -16,8 +16,8 @@ TEST(Driver, FindsEntryPointsByVersion) {
   };
   EXPECT_EQ(find("cuCtxSynchronize", 12090), &cuCtxSynchronize);
   EXPECT_EQ(find("cuCtxSynchronize", 13000), &cuCtxSynchronize_v2);
-  EXPECT_REFUSED(find("cuGraphLaunch", 9000), nullptr, "at version 9000");
-  EXPECT_REFUSED(find("cuMemAlloc_v2", 13000), nullptr, "cuMemAlloc_v2");
+  EXPECT_EQ(find("cuGraphLaunch", 9000), nullptr);
+  EXPECT_EQ(find("cuMemAlloc_v2", 13000), nullptr);
 
   Setting old("FP8SIM_DRIVER_VERSION", "12040");
   void *address = nullptr;
@@ -84,6 +84,13 @@ TEST(DriverDeathTest, HostCannotTouchDeviceMemory) {
   Gpu gpu;
   auto *value = static_cast<volatile int *>(pointer(upload<int>({7})));
   EXPECT_EXIT(std::exit(*value), testing::KilledBySignal(SIGSEGV), "");
+}
+
+TEST(DriverDeathTest, ForkedChildCannotUseTheDriver) {
+  GTEST_FLAG_SET(death_test_style, "fast");
+  EXPECT_OK(cuInit(0));
+  EXPECT_EXIT(_exit(cuInit(0)),
+              testing::ExitedWithCode(CUDA_ERROR_NOT_INITIALIZED), "forked");
 }
 
 TEST(Driver, CopiesKeepMemoryUninitialized) {

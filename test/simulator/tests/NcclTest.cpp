@@ -4,6 +4,7 @@
 
 #include <nccl.h>
 
+#include <barrier>
 #include <cmath>
 #include <thread>
 
@@ -178,6 +179,31 @@ TEST(Nccl, WaitsForAnAbsentPeerUntilAborted) {
     EXPECT_OK(ncclCommAbort(std::exchange(self.comm, nullptr)));
     EXPECT_OK(cuStreamSynchronize(self.stream));
   });
+}
+
+TEST(Nccl, DeadlocksWhenBothRanksSendFirst) {
+  std::barrier bothStuck(2);
+  onThreads(2, [&](Rank &self) {
+    void *data = pointer(upload<int>({1}));
+    int peer = 1 - self.rank;
+    EXPECT_OK(ncclSend(data, 1, ncclInt32, peer, self.comm, self.stream));
+    EXPECT_OK(ncclRecv(data, 1, ncclInt32, peer, self.comm, self.stream));
+    for (int poll = 0; poll < 100; ++poll)
+      EXPECT_EQ(cuStreamQuery(self.stream), CUDA_ERROR_NOT_READY);
+    bothStuck.arrive_and_wait();
+    EXPECT_OK(ncclCommAbort(std::exchange(self.comm, nullptr)));
+  });
+}
+
+TEST(Nccl, MovesUninitializedMemoryButDoesNotReduceIt) {
+  Rank self(newId(), 0, 1);
+  CUdeviceptr out = upload<int>({0});
+  EXPECT_OK(ncclAllGather(pointer(allocate(4)), pointer(out), 1, ncclInt32,
+                          self.comm, self.stream));
+  EXPECT_OK(cuCtxSynchronize());
+  EXPECT_REFUSED((self.allReduce(out, 1), cuCtxSynchronize()),
+                 CUDA_ERROR_LAUNCH_FAILED,
+                 "uninitialized byte 0 of the send buffer");
 }
 
 TEST(Nccl, StartsCollectivesThatOnlyAPeerWaitsFor) {
