@@ -100,6 +100,10 @@ struct Fp8 {
     auto pairs = load<Words>(step);
     return {F::widen(pairs << 8), F::widen(pairs)};
   }
+
+private:
+  Fp8() = default;
+  friend F;
 };
 
 inline SignedWords isFnuzNan(Words high) { return (high & 0xFF00) == 0x8000; }

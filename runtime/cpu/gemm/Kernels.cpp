@@ -22,8 +22,8 @@ constexpr size_t maxRows = 264;
 constexpr size_t maxColumns = 512;
 constexpr size_t maxPanels = maxColumns / width;
 
-/// A decoded panel takes half of the smallest L1.
-constexpr size_t stretchCells = (size_t{16} << 10) / sizeof(Floats);
+/// A decoded panel and two tiles' rows share a 32 KB L1.
+constexpr size_t stretchCells = FP8_GEMM_REGISTER_BYTES == 32 ? 192 : 128;
 
 constexpr size_t maxStreamRows = 6;
 constexpr size_t maxStreamPanels = 4;
@@ -102,6 +102,7 @@ public:
       float lhsScale = lhs.scales[(rows.begin + row) * lhs.scaleStride];
       std::byte *line = product.result + (rows.begin + row) * rhs.rows * bytes;
       for (size_t panel = 0; panel < panelCount; ++panel) {
+        prefetch(sumsOf(panel) + row, 2 * sizeof(Floats));
         Floats values = __builtin_elementwise_fma(
             sumsOf(panel)[row] * scratch.factors[panel],
             lhsScale * scales[panel], biases[panel]);
@@ -117,7 +118,9 @@ private:
   void multiply() {
     constexpr size_t stretch = stretchCells * Arithmetic::cellDepth;
     constexpr size_t stride = strideFor(stretchCells);
+    // Tiles are of nearly equal height, since a low one would wait on its sums.
     size_t tileCount = divideUp(rows.size, tileRows);
+    size_t lowHeight = rows.size / tileCount, highTiles = rows.size % tileCount;
 
     for (size_t begin = 0; begin < lhs.depth; begin += stretch) {
       Interval depths{begin, min(stretch, lhs.depth - begin)};
@@ -130,9 +133,8 @@ private:
         size_t nextPanel = (panel + 1) % panelCount;
         size_t nextBegin = nextPanel == 0 ? begin + stretch : begin;
 
-        // Tiles are of even height, since a low one would wait on its sums.
         for (size_t tile = 0, row = 0; tile < tileCount; ++tile) {
-          size_t height = divideUp(rows.size - row, tileCount - tile);
+          size_t height = lowHeight + (tile < highTiles ? 1 : 0);
           const Cell *cellRows = scratch.lhs + row * stride;
           // The first tiles fetch the next panel, the others the next rows.
           Lookahead lookahead =

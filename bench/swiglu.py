@@ -1,0 +1,177 @@
+"""Times a SwiGLU block against the CPU's ceilings and against PyTorch.
+
+.venv/bin/python bench/swiglu.py [--bin build/bin] [--no-peers]
+"""
+
+import argparse
+import json
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS = ["torch f32", "torch bf16", "torchao int8 weights", "torchao float8"]
+
+
+@dataclass(frozen=True)
+class Block:
+    tokens: int
+    dim: int
+    hidden: int
+
+    @property
+    def weights(self) -> int:
+        return 3 * self.dim * self.hidden
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.tokens * self.weights
+
+    def __str__(self) -> str:
+        return f"{self.tokens} token{'s' * (self.tokens != 1)}, {self.dim}→{self.hidden}"
+
+
+PREFILL = Block(512, 2048, 8192)
+DECODE = Block(1, 4096, 14336)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    compile_seconds: float
+    call_seconds: float
+    resident_bytes: int
+
+
+def run(*command: str | Path) -> str:
+    """Returns the command's output. Its errors go straight to the user."""
+    try:
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"swiglu.py: {error}")
+
+
+def write_model(block: Block, folder: Path) -> None:
+    swiglu_mlir = runpy.run_path(str(ROOT / "examples" / "swiglu.py"))["swiglu_mlir"]
+    (folder / "model.mlir").write_text(swiglu_mlir(block.tokens, block.dim, block.hidden))
+
+    random = np.random.default_rng(0)
+    up, down = (block.hidden, block.dim), (block.dim, block.hidden)
+    weights = {
+        name: random.standard_normal(shape, np.float32) * shape[1] ** -0.5
+        for name, shape in {"w1": up, "w2": up, "out_proj": down}.items()
+    }
+    save_file(weights, folder / "weights.safetensors")
+    x = random.standard_normal((block.tokens, block.dim), np.float32)
+    save_file({"x": x}, folder / "inputs.safetensors")
+
+
+def measure_fp8c(folder: Path, programs: Path, threads: int) -> Measurement:
+    program = folder / "model.fp8x"
+    start = time.perf_counter()
+    run(programs / "fp8-compile", folder / "model.mlir", "--recipe=tensorwise", "-o", program)
+    compile_seconds = time.perf_counter() - start
+
+    output = run(
+        programs / "fp8-run",
+        program,
+        f"--weights={folder / 'weights.safetensors'}",
+        f"--inputs={folder / 'inputs.safetensors'}",
+        f"--threads={threads}",
+        "--bench",
+    )
+    figures = dict(line.split(maxsplit=1) for line in output.splitlines())
+    return Measurement(
+        compile_seconds, float(figures["median_ms"]) / 1e3, int(figures["resident_bytes"])
+    )
+
+
+def measure_peer(peer: str, folder: Path, threads: int) -> float:
+    """Each peer has its own process, so that none inherits threads or compiler settings."""
+    return float(run(sys.executable, ROOT / "bench" / "peers.py", peer, folder, str(threads)))
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    print()
+    for row in [header, ["-" * width for width in widths], *rows]:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        print(f"| {' | '.join(cells)} |")
+
+
+def print_times(seconds: dict[str, dict[Block, float]], peak: float) -> None:
+    def describe(name: str, block: Block) -> str:
+        taken = seconds[name][block]
+        return f"{taken * 1e3:.1f} ms ({taken / seconds['fp8c'][block]:.2f}×)"
+
+    print_table(
+        ["Time of a call", str(PREFILL), "Of peak", str(DECODE)],
+        [
+            [
+                name,
+                describe(name, PREFILL),
+                f"{PREFILL.flops / times[PREFILL] / peak:.0%}",
+                describe(name, DECODE),
+            ]
+            for name, times in seconds.items()
+        ],
+    )
+
+
+def print_targets(ours: dict[Block, Measurement], peak: float, bandwidth: float) -> None:
+    of_peak = PREFILL.flops / ours[PREFILL].call_seconds / peak
+    of_bandwidth = DECODE.weights / ours[DECODE].call_seconds / bandwidth
+    memory = ours[DECODE].resident_bytes / DECODE.weights
+    compiling = max(measurement.compile_seconds for measurement in ours.values())
+    targets = [
+        (str(PREFILL), f"{of_peak:.0%} of peak", "at least 65%", of_peak >= 0.65),
+        (str(DECODE), f"{of_bandwidth:.0%} of bandwidth", "at least 50%", of_bandwidth >= 0.5),
+        ("its memory after load", f"{memory:.2f}× the fp8 weights", "at most 1.3×", memory <= 1.3),
+        ("fp8-compile", f"{compiling:.2f} s", "under 2 s", compiling < 2),
+    ]
+    print_table(
+        ["SwiGLU block, tensorwise", "Measured", "Target", "Verdict"],
+        [[*cells, "pass" if met else "miss"] for *cells, met in targets],
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--bin", type=Path, default=ROOT / "build" / "bin", metavar="DIR", help="the built programs"
+    )
+    parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch and torchao")
+    args = parser.parse_args()
+    programs: Path = args.bin.resolve()
+
+    ceilings = json.loads(run(programs / "fp8-bench-ceilings"))
+    threads, peak, bandwidth = ceilings["threads"], ceilings["flops"], ceilings["bandwidth"]
+    print(f"{threads} threads: peak {peak / 1e9:.0f} GFLOP/s ({ceilings['instruction']}),", end=" ")
+    print(f"memory read at {bandwidth / 1e9:.1f} GB/s", flush=True)
+
+    with tempfile.TemporaryDirectory() as prefill, tempfile.TemporaryDirectory() as decode:
+        folders = {PREFILL: Path(prefill), DECODE: Path(decode)}
+        ours = {}
+        for block, folder in folders.items():
+            write_model(block, folder)
+            ours[block] = measure_fp8c(folder, programs, threads)
+
+        seconds = {"fp8c": {block: ours[block].call_seconds for block in folders}}
+        for peer in [] if args.no_peers else PEERS:
+            print(f"timing {peer}", file=sys.stderr)
+            seconds[peer] = {
+                block: measure_peer(peer, folders[block], threads) for block in folders
+            }
+
+    print_times(seconds, peak)
+    print_targets(ours, peak, bandwidth)
+
+
+if __name__ == "__main__":
+    main()
