@@ -1,0 +1,27 @@
+//===- Compile.h - From an MLIR file to a program ---------------*- C++ -*-===//
+
+#ifndef FP8_COMPILE_H
+#define FP8_COMPILE_H
+
+#include <string>
+
+namespace mlir::fp8 {
+
+/// The flags of fp8-compile; docs/compiler.md describes them.
+struct CompileOptions {
+  std::string input, output, report, dumpDir;
+  /// Empty: the CPU, or the target that the input has been fused for.
+  std::string target;
+  std::string recipe = "tensorwise", skip;
+  std::string mesh, plan = "auto";
+  bool sequenceParallel = false;
+  bool globalScales = false;
+  bool fuse = true;
+};
+
+/// Returns false after printing errors; no output file is then written.
+bool compileFile(const CompileOptions &options);
+
+} // namespace mlir::fp8
+
+#endif // FP8_COMPILE_H

@@ -1,0 +1,57 @@
+//===- Analysis.h - Questions that several stages ask -----------*- C++ -*-===//
+
+#ifndef FP8_DIALECT_ANALYSIS_H
+#define FP8_DIALECT_ANALYSIS_H
+
+#include "fp8/Dialect/Program.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::fp8 {
+
+/// The operands of `op`, and the values that its regions capture.
+SmallVector<Value> getAllOperands(Operation *op);
+
+/// The constant that fills `value`, or null.
+TypedAttr getSplatValue(Value value);
+bool isZeros(Value value);
+
+/// Whether `op` makes a tensor out of nothing: empty, filled or constant.
+bool isSourceless(Operation *op);
+
+/// How the body of a reduction with one result folds a value into it.
+struct Fold {
+  arith::AtomicRMWKind kind;
+  /// The value folded in; it does not depend on the accumulator.
+  Value term;
+};
+
+/// Nothing unless the order of the reduction is free.
+std::optional<Fold> matchFold(linalg::LinalgOp op);
+
+/// The results that depend on weights alone, and are worth computing once.
+/// The answer depends on no shape, so all classes of ranks agree on it.
+DenseSet<Value> findFrozenValues(func::FuncOp func);
+
+/// Where a split of one dimension would spread, by the ops' sharding rules.
+struct DimTrace {
+  using Dim = std::pair<Value, unsigned>;
+
+  /// The chunk that each dimension reached would be dealt out in.
+  llvm::MapVector<Dim, int64_t> chunks;
+  /// Whether some op would need the dimension whole.
+  bool isBlocked = false;
+  /// If not 1, a chunk this many times larger would spread further.
+  int64_t missingMultiple = 1;
+
+  /// The first dimension of `value` that was reached.
+  std::optional<unsigned> findDim(Value value) const;
+};
+
+DimTrace traceDims(ArrayRef<DimTrace::Dim> seeds, int64_t chunk);
+
+/// Follows dimension 0 of the inputs, cut into `groups` as torch.chunk does.
+DimTrace traceBatch(func::FuncOp func, int64_t groups);
+
+} // namespace mlir::fp8
+
+#endif // FP8_DIALECT_ANALYSIS_H

@@ -1,0 +1,143 @@
+//===- Base.td - The fp8 dialect and its attributes --------*- tablegen -*-===//
+
+#ifndef FP8_DIALECT_BASE_TD
+#define FP8_DIALECT_BASE_TD
+
+include "fp8/Dialect/Interfaces.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Fp8_Dialect : Dialect {
+  let name = "fp8";
+  let cppNamespace = "::mlir::fp8";
+  let summary = "Float8 casts, scaled matmuls and sharded collectives";
+  let description = [{
+    Ordinary math stays in upstream `linalg`, `tensor`, `arith` and `math`, on
+    static tensors. This dialect adds what they lack.
+
+    A *block* gives, for each dimension of a tensor, how many elements share a
+    scale; -1 is the whole dimension, and a last block may be short. Scales have
+    the tensor's rank, and one element for each block.
+
+    Numbered constraints recur in the verifiers and in the names of their tests.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
+  ];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+}
+
+class Fp8_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Fp8_Dialect, mnemonic, traits>;
+
+defvar Fp8_Shardable = DeclareOpInterfaceMethods<Fp8_ShardableOpInterface>;
+
+//===--- Types ------------------------------------------------------------===//
+
+defvar Fp8_Formats = [F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ];
+defvar Fp8_WideFloats = [F32, BF16, F16];
+
+def Fp8_Format : AnyTypeOf<Fp8_Formats, "float8 format", "::mlir::FloatType">;
+def Fp8_Tensor : StaticShapeTensorOf<[AnyType]>;
+def Fp8_Codes : StaticShapeTensorOf<Fp8_Formats>;
+def Fp8_Wide : StaticShapeTensorOf<Fp8_WideFloats>;
+def Fp8_Factor : StaticShapeTensorOf<!listconcat(Fp8_Formats, Fp8_WideFloats)>;
+def Fp8_Scales : StaticShapeTensorOf<[F32]>;
+
+//===--- Enumerations -----------------------------------------------------===//
+
+class Fp8_Enum<string name, string summary, list<I32EnumAttrCase> cases>
+    : I32EnumAttr<name, summary, cases> {
+  let cppNamespace = "::mlir::fp8";
+}
+
+def Fp8_Product : Fp8_Enum<"Product", "which product of a linear layer", [
+  I32EnumAttrCase<"Forward", 0, "forward">,
+  I32EnumAttrCase<"InputGrad", 1, "input_grad">,
+  I32EnumAttrCase<"WeightGrad", 2, "weight_grad">
+]>;
+
+def Fp8_ScaleRule : Fp8_Enum<"ScaleRule", "how an amax becomes a scale", [
+  I32EnumAttrCase<"Exact", 0, "exact">,
+  I32EnumAttrCase<"Pow2", 1, "pow2">
+]>;
+
+def Fp8_Combiner : Fp8_Enum<"Combiner", "how partial values combine", [
+  I32EnumAttrCase<"Sum", 0, "sum">,
+  I32EnumAttrCase<"Max", 1, "max">
+]>;
+
+//===--- Attributes -------------------------------------------------------===//
+
+def Fp8_ShardingAttr : AttrDef<Fp8_Dialect, "Sharding"> {
+  let mnemonic = "sharding";
+  let summary = "How a tensor is spread over the mesh";
+  let description = [{
+    Lists, for each dimension, the mesh axes that split it, outermost first.
+    `tp:22` gives the ranks along `tp` 22 elements each, in order, until none
+    are left, so shards may be uneven or empty. A later axis splits what an
+    earlier one dealt out. Without a number, the chunk is `torch.chunk`'s.
+
+    A trailing `sum {...}` or `max {...}` says that ranks along those axes hold
+    partial values. Along any other axis they hold equal copies.
+
+    ```mlir
+    #fp8.sharding<[ {dp:128, tp:64}, {} ]>
+    #fp8.sharding<[ {dp}, {} ], sum {tp}>
+    ```
+
+    Constraints:
+    - (C1) It has one entry for each dimension of its tensor.
+    - (C2) Every axis is in the mesh, and appears once.
+    - (C3) Each axis's chunks cover what it splits.
+  }];
+  let parameters = (ins
+    "unsigned":$rank,
+    ArrayRefParameter<"Split", "ordered by dimension">:$splits,
+    ArrayRefParameter<"StringAttr">:$partialAxes,
+    "Combiner":$combiner);
+  let builders = [
+    AttrBuilder<(ins "unsigned":$rank, CArg<"ArrayRef<Split>", "{}">:$splits,
+                     CArg<"ArrayRef<StringAttr>", "{}">:$partialAxes,
+                     CArg<"Combiner", "Combiner::Sum">:$combiner), [{
+      // Equal shardings must be one attribute.
+      SmallVector<Split> sorted(splits);
+      llvm::stable_sort(sorted, [](Split a, Split b) { return a.dim < b.dim; });
+      return Base::get($_ctxt, rank, ArrayRef(sorted), partialAxes,
+                       partialAxes.empty() ? Combiner::Sum : combiner);
+    }]>
+  ];
+  let skipDefaultBuilders = 1;
+  let hasCustomAssemblyFormat = 1;
+  let extraClassDeclaration = [{
+    ArrayRef<Split> getSplits(unsigned dim) const;
+    bool isPartial() const { return !getPartialAxes().empty(); }
+    ShardingAttr withoutPartial() const;
+
+    /// Checks C1 to C3 for a tensor of `shape`.
+    LogicalResult verifyFor(ArrayRef<int64_t> shape, const Mesh &mesh,
+                            function_ref<InFlightDiagnostic()> emitError) const;
+
+    /// Fills in omitted chunks, and drops axes of one rank. The methods below
+    /// need a resolved sharding.
+    ShardingAttr resolve(ArrayRef<int64_t> shape, const Mesh &mesh) const;
+
+    /// The shape of what `rank` holds of a tensor of `shape`.
+    SmallVector<int64_t> getLocalShape(ArrayRef<int64_t> shape,
+                                       const Mesh &mesh, int64_t rank) const;
+  }];
+}
+
+def Fp8_PackedAttr : AttrDef<Fp8_Dialect, "Packed"> {
+  let mnemonic = "packed";
+  let summary = "The encoding of a matrix that `fp8.pack` has laid out";
+}
+
+#endif // FP8_DIALECT_BASE_TD

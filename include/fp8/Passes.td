@@ -1,0 +1,204 @@
+//===- Passes.td - All passes, in the order that they run --*- tablegen -*-===//
+
+#ifndef FP8_PASSES_TD
+#define FP8_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Fp8_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mlir::fp8::Fp8Dialect"];
+}
+
+class Fp8_KernelPass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::mlir::fp8::Fp8Dialect",
+    "::mlir::gpu::GPUDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+//===--- Raise ------------------------------------------------------------===//
+
+def Normalize : Fp8_Pass<"fp8-normalize"> {
+  let summary = "Reduces the ways of writing one computation";
+  let description = [{
+    Turns `arith` and `math` on tensors, splats and `linalg.softmax` into
+    structured ops, and static `tensor.reshape` into collapse and expand. Moves
+    scalar arithmetic into the bodies that use it.
+  }];
+}
+
+def CheckInput : Fp8_Pass<"fp8-check-input"> {
+  let summary = "Refuses what later stages cannot compile";
+  let description = [{
+    Names every unsupported op, type and dynamic shape, and checks the roles,
+    names and shardings of arguments and results. Gives unmarked ones their
+    default names, and marks functions that hold collectives as local.
+  }];
+}
+
+def RaiseLinears : Fp8_Pass<"fp8-raise-linears"> {
+  let summary = "Turns matmuls against parameters into `fp8.linear`";
+  let description = [{
+    Takes any `linalg` contraction of which one side is a parameter, seen through
+    transposes, reshapes, broadcasts and float conversions. Absorbs a bias, as
+    the initial value or as a later addition, and a flattening of the input.
+  }];
+}
+
+//===--- Quantize ---------------------------------------------------------===//
+
+def Quantize : Fp8_Pass<"fp8-quantize"> {
+  let summary = "Turns each `fp8.linear` into casts and a scaled matmul";
+  let description = [{
+    Products that quantize one tensor in the same way share the cast.
+  }];
+  let options = [
+    Option<"recipe", "recipe", "std::string", [{"tensorwise"}],
+           "A recipe, then any overrides: `rowwise,*.mlp.*=tensorwise`">,
+    Option<"skip", "skip", "std::string", [{""}],
+           "Layers to leave unquantized: `lm_head,*.router`">,
+    Option<"batchGroups", "batch-groups", "int64_t", "1",
+           "How many parts of the batch scale their activations apart">
+  ];
+}
+
+//===--- Parallelize ------------------------------------------------------===//
+
+def Plan : Fp8_Pass<"fp8-plan"> {
+  let summary = "Declares the mesh, and shards weights and inputs";
+  let description = [{
+    `dp` splits dimension 0 of the inputs. `tp` splits a `colwise` layer's output
+    features and a `rowwise` layer's input features. `auto` makes layers colwise
+    where what follows can stay split until rowwise layers sum it up.
+  }];
+  let options = [
+    Option<"mesh", "mesh", "std::string", [{""}], "Axis sizes: `dp=2,tp=4`">,
+    Option<"plan", "plan", "std::string", [{"auto"}],
+           "`auto`, or styles by layer: `w?=colwise,out_proj=rowwise`">,
+    Option<"sequenceParallel", "sequence-parallel", "bool", "false",
+           "Split tokens over `tp` outside colwise/rowwise pairs">
+  ];
+}
+
+def Propagate : Fp8_Pass<"fp8-propagate"> {
+  let summary = "Gives every tensor a sharding";
+  let description = [{
+    Inserts `fp8.reshard` wherever an op needs an operand spread otherwise, so
+    that each op can run on its shards alone.
+  }];
+}
+
+def CastBeforeGather : Fp8_Pass<"fp8-cast-before-gather"> {
+  let summary = "Quantizes a tensor before it travels";
+  let description = [{
+    Moves a reshard that gathers after the casts that alone read it. Propagate
+    again afterwards.
+  }];
+}
+
+def Partition : Fp8_Pass<"fp8-partition"> {
+  let summary = "Rewrites functions for one rank's shards";
+  let description = [{
+    Makes one local function for each class of ranks with equal shapes, and turns
+    reshards into collectives.
+  }];
+}
+
+def FormReduceScatters : Fp8_Pass<"fp8-form-reduce-scatters"> {
+  let summary = "Turns all-reduce plus slice into reduce-scatter";
+}
+
+def MergeCollectives : Fp8_Pass<"fp8-merge-collectives"> {
+  let summary = "Merges small, independent all-reduces into one";
+  let options = [
+    Option<"maxBytes", "max-bytes", "int64_t", "65536",
+           "The largest tensor that counts as small">
+  ];
+}
+
+//===--- Fuse -------------------------------------------------------------===//
+
+def LegalizeMatmuls : Fp8_Pass<"fp8-legalize-matmuls"> {
+  let summary = "Fits each matmul to what the target's library runs";
+  let description = [{
+    Leaves forward products of two matrices, with a scale for each matrix or row.
+    Packs weights for the CPU. For cuBLASLt it pads, and moves the scales and
+    biases that it lacks into a kernel.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{"cpu"}],
+           "cpu, sm_89, sm_90 or sm_100">
+  ];
+}
+
+def HoistFrozen : Fp8_Pass<"fp8-hoist-frozen"> {
+  let summary = "Moves what depends only on weights into `prepare`";
+}
+
+def LegalizeCollectives : Fp8_Pass<"fp8-legalize-collectives"> {
+  let summary = "Makes collectives move equal, contiguous pieces";
+  let description = [{
+    Pads and transposes around them, and takes maxima of floats as integers.
+  }];
+}
+
+def LowerToGeneric : Fp8_Pass<"fp8-lower-to-generic"> {
+  let summary = "Turns all arithmetic but matmuls into `linalg.generic`";
+  let description = [{
+    Reshapes become `fp8.view`, and work on empty shards goes.
+  }];
+}
+
+def SplitReductions : Fp8_Pass<"fp8-split-reductions"> {
+  let summary = "Splits reductions with few results in two, to run in parallel";
+}
+
+def FormKernels : Fp8_KernelPass<"fp8-form-kernels"> {
+  let summary = "Fuses generics into kernels of rows and lanes";
+  let description = [{
+    Equal kernels become one function.
+  }];
+  let options = [
+    Option<"fuse", "fuse", "bool", "true", "Off: one kernel for each op">
+  ];
+}
+
+//===--- Schedule ---------------------------------------------------------===//
+
+def PlaceResults : Fp8_Pass<"fp8-place-results"> {
+  let summary = "Gives each result a step that can write it in place";
+  let description = [{
+    Inserts `fp8.copy` for results that no step makes, that repeat, or that would
+    overwrite state which is still to be read.
+  }];
+}
+
+def InsertWaits : Fp8_Pass<"fp8-insert-waits"> {
+  let summary = "Waits for each collective only when its result is needed";
+}
+
+def PlanMemory : Fp8_Pass<"fp8-plan-memory"> {
+  let summary = "Places every intermediate tensor in one arena";
+}
+
+//===--- Generate code ----------------------------------------------------===//
+
+def MapToCpu : Fp8_KernelPass<"fp8-map-to-cpu"> {
+  let summary = "Maps kernels to tasks and vector lanes";
+}
+
+def MapToGpu : Fp8_KernelPass<"fp8-map-to-gpu"> {
+  let summary = "Maps kernels to blocks and threads";
+}
+
+def ExpandNarrowFloats : Fp8_KernelPass<"fp8-expand-narrow-floats"> {
+  let summary = "Rewrites arithmetic on floats under 32 bits for the target";
+  let description = [{
+    Computes in f32 and rounds each result. Float8 converts by the GPU's own
+    instructions, or by integer arithmetic on the CPU.
+  }];
+}
+
+#endif // FP8_PASSES_TD

@@ -1,0 +1,89 @@
+fp8_add_library(fp8-dialect
+  Dialect/Analysis.cpp
+  Dialect/Builders.cpp
+  Dialect/Dialect.cpp
+  Dialect/DimTrace.cpp
+  Dialect/DistributionOps.cpp
+  Dialect/KernelOps.cpp
+  Dialect/LayerOps.cpp
+  Dialect/Mesh.cpp
+  Dialect/Options.cpp
+  Dialect/Program.cpp
+  Dialect/QuantizationOps.cpp
+  Dialect/Sharding.cpp
+  Dialect/ShardingRule.cpp
+  LIBRARIES fp8-schema)
+
+# A stage depends on the dialect, and on no other stage.
+fp8_add_library(fp8-raise
+  Raise/CheckInput.cpp
+  Raise/Normalize.cpp
+  Raise/RaiseLinears.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-quantize
+  Quantize/Quantize.cpp
+  Quantize/Recipe.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-parallel
+  Parallel/CastBeforeGather.cpp
+  Parallel/FormReduceScatters.cpp
+  Parallel/Layout.cpp
+  Parallel/MergeCollectives.cpp
+  Parallel/Partition.cpp
+  Parallel/Plan.cpp
+  Parallel/Propagate.cpp
+  Parallel/Reshard.cpp
+  Parallel/Styles.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-fusion
+  Fusion/FormKernels.cpp
+  Fusion/HoistFrozen.cpp
+  Fusion/IndexSpace.cpp
+  Fusion/KernelBuilder.cpp
+  Fusion/LegalizeCollectives.cpp
+  Fusion/LegalizeMatmuls.cpp
+  Fusion/LowerDataMovement.cpp
+  Fusion/LowerQuantization.cpp
+  Fusion/LowerToGeneric.cpp
+  Fusion/PlanFusions.cpp
+  Fusion/Reduction.cpp
+  Fusion/Root.cpp
+  Fusion/SplitReductions.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-schedule
+  Schedule/InsertWaits.cpp
+  Schedule/PlaceResults.cpp
+  Schedule/PlanMemory.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-codegen
+  Codegen/Backend.cpp
+  Codegen/CPU/Float8.cpp
+  Codegen/CPU/GenerateCpuCode.cpp
+  Codegen/CPU/MapToCpu.cpp
+  Codegen/ExpandNarrowFloats.cpp
+  Codegen/GPU/Cooperate.cpp
+  Codegen/GPU/Float8.cpp
+  Codegen/GPU/GenerateGpuCode.cpp
+  Codegen/GPU/MapToGpu.cpp
+  Codegen/Rows.cpp
+  Codegen/Widen.cpp
+  LIBRARIES fp8-dialect lldELF lldCommon)
+find_library(FP8_LIBM libm.so.6 REQUIRED)
+find_library(FP8_LIBC libc.so.6 REQUIRED)
+set_source_files_properties(Codegen/CPU/GenerateCpuCode.cpp PROPERTIES
+  COMPILE_DEFINITIONS "FP8_LIBM=\"${FP8_LIBM}\";FP8_LIBC=\"${FP8_LIBC}\"")
+set_source_files_properties(Codegen/GPU/GenerateGpuCode.cpp PROPERTIES
+  COMPILE_DEFINITIONS "FP8_LIBDEVICE=\"${FP8_LIBDEVICE}\"")
+
+fp8_add_library(fp8-pipelines
+  Pipelines/Compile.cpp
+  Pipelines/Pipelines.cpp
+  Pipelines/Report.cpp
+  Pipelines/Serialize.cpp
+  Pipelines/SerializeSteps.cpp
+  LIBRARIES fp8-raise fp8-quantize fp8-parallel fp8-fusion fp8-schedule fp8-codegen)

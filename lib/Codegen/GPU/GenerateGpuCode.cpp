@@ -1,0 +1,67 @@
+//===- GenerateGpuCode.cpp - Kernels as PTX -------------------------------===//
+
+#include "Codegen/Backend.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "llvm/IR/Intrinsics.h"
+#include "llvm/IRReader/IRReader.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Transforms/IPO/Internalize.h"
+
+namespace mlir::fp8 {
+
+/// The oldest PTX that has float8 conversion on all the targets.
+constexpr StringLiteral kPtxVersion = "+ptx87";
+
+static LogicalResult linkLibdevice(llvm::Module &module, Location loc) {
+  // libdevice's square root is approximate; LLVM's is correctly rounded.
+  if (llvm::Function *root = module.getFunction("__nv_sqrtf")) {
+    root->replaceAllUsesWith(llvm::Intrinsic::getOrInsertDeclaration(
+        &module, llvm::Intrinsic::sqrt, root->getReturnType()));
+    root->eraseFromParent();
+  }
+
+  llvm::SMDiagnostic error;
+  std::unique_ptr<llvm::Module> library =
+      llvm::getLazyIRFileModule(FP8_LIBDEVICE, error, module.getContext());
+  if (!library)
+    return emitError(loc) << "cannot read " FP8_LIBDEVICE ": " << error.getMessage();
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  auto internalize = [](llvm::Module &linked, const llvm::StringSet<> &imported) {
+    llvm::internalizeModule(linked, [&](const llvm::GlobalValue &value) {
+      return !imported.contains(value.getName());
+    });
+  };
+  if (llvm::Linker::linkModules(module, std::move(library),
+                                llvm::Linker::LinkOnlyNeeded, internalize))
+    return emitError(loc, "cannot link libdevice");
+  for (llvm::Function &function : module)
+    if (function.isDeclaration() && !function.isIntrinsic() && !function.use_empty() &&
+        !function.getName().starts_with("__nvvm_reflect"))
+      return emitError(loc) << "libdevice has no " << function.getName();
+  return success();
+}
+
+FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels, Target target) {
+  OwningOpRef<Operation *> lowered = lowerKernels(kernels, [](OpPassManager &passes) {
+    passes.addPass(arith::createArithExpandOpsPass());
+    passes.addPass(createSCFToControlFlowPass());
+    passes.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
+    passes.addPass(createReconcileUnrealizedCastsPass());
+  });
+  if (!lowered)
+    return failure();
+
+  Backend backend("nvptx64-nvidia-cuda", target.str(), kPtxVersion);
+  std::unique_ptr<llvm::Module> module = backend.translate(*lowered, kernels);
+  if (!module || failed(linkLibdevice(*module, kernels->getLoc())))
+    return failure();
+  return SmallVector<Binary>{
+      backend.compile(*module, target.str(), llvm::CodeGenFileType::AssemblyFile)};
+}
+
+} // namespace mlir::fp8

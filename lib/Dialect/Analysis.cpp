@@ -1,0 +1,110 @@
+//===- Analysis.cpp - Questions about single ops, and about weights -------===//
+
+#include "fp8/Dialect/Analysis.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::fp8 {
+
+SmallVector<Value> getAllOperands(Operation *op) {
+  SetVector<Value> captured;
+  getUsedValuesDefinedAbove(op->getRegions(), captured);
+  SmallVector<Value> operands(op->getOperands());
+  llvm::append_range(operands, captured);
+  return operands;
+}
+
+TypedAttr getSplatValue(Value value) {
+  if (auto fill = value.getDefiningOp<linalg::FillOp>()) {
+    TypedAttr scalar;
+    bool isExact = matchPattern(fill.value(), m_Constant(&scalar)) &&
+                   scalar.getType() == getElementTypeOrSelf(value);
+    return isExact ? scalar : nullptr;
+  }
+  SplatElementsAttr splat;
+  if (matchPattern(value, m_Constant(&splat)))
+    return splat.getSplatValue<TypedAttr>();
+  return nullptr;
+}
+
+bool isZeros(Value value) {
+  TypedAttr splat = getSplatValue(value);
+  return splat && (matchPattern(splat, m_AnyZeroFloat()) ||
+                   matchPattern(splat, m_Zero()));
+}
+
+bool isSourceless(Operation *op) {
+  if (isa<linalg::FillOp>(op))
+    return llvm::all_of(op->getOperands(), [](Value operand) {
+      return operand.getDefiningOp() && isSourceless(operand.getDefiningOp());
+    });
+  return isa<tensor::EmptyOp, arith::ConstantOp>(op);
+}
+
+std::optional<Fold> matchFold(linalg::LinalgOp op) {
+  if (op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0)
+    return std::nullopt;
+  Value accumulator = op.getRegionOutputArgs().front();
+  Operation *combine =
+      op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
+  if (!combine || !combine->hasOneUse() || !accumulator.hasOneUse() ||
+      *accumulator.user_begin() != combine)
+    return std::nullopt;
+
+  using Kind = arith::AtomicRMWKind;
+  auto kind = TypeSwitch<Operation *, std::optional<Kind>>(combine)
+                  .Case([](arith::AddFOp) { return Kind::addf; })
+                  .Case([](arith::AddIOp) { return Kind::addi; })
+                  .Case([](arith::MulFOp) { return Kind::mulf; })
+                  .Case([](arith::MulIOp) { return Kind::muli; })
+                  .Case([](arith::MaximumFOp) { return Kind::maximumf; })
+                  .Case([](arith::MinimumFOp) { return Kind::minimumf; })
+                  .Case([](arith::MaxNumFOp) { return Kind::maxnumf; })
+                  .Case([](arith::MinNumFOp) { return Kind::minnumf; })
+                  .Case([](arith::MaxSIOp) { return Kind::maxs; })
+                  .Case([](arith::MinSIOp) { return Kind::mins; })
+                  .Case([](arith::MaxUIOp) { return Kind::maxu; })
+                  .Case([](arith::MinUIOp) { return Kind::minu; })
+                  .Case([](arith::AndIOp) { return Kind::andi; })
+                  .Case([](arith::OrIOp) { return Kind::ori; })
+                  .Default(std::nullopt);
+  if (!kind || accumulator.getType().isIndex())
+    return std::nullopt;
+  return Fold{*kind, combine->getOperand(combine->getOperand(0) == accumulator)};
+}
+
+/// Whether keeping `op`'s result would take more memory than its operands.
+static bool inflates(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  if (!structured)
+    return isa<DequantizeOp, AllGatherOp>(op);
+  return structured.getNumReductionLoops() == 0 &&
+         llvm::none_of(structured.getDpsInputOperands(), [&](OpOperand *input) {
+           return structured.getMatchingIndexingMap(input).isPermutation();
+         });
+}
+
+DenseSet<Value> findFrozenValues(func::FuncOp func) {
+  DenseSet<Value> frozen;
+  for (BlockArgument argument : func.getArguments())
+    if (getArgumentPort(func, argument.getArgNumber()).role == Role::Param)
+      frozen.insert(argument);
+
+  auto isFrozen = [&](Value value) { return frozen.contains(value); };
+  auto isFixed = [&](Value value) {
+    Operation *source = value.getDefiningOp();
+    return isFrozen(value) ||
+           (source && (isSourceless(source) || isa<AxisIndexOp>(source)));
+  };
+  for (Operation &op : func.front().without_terminator()) {
+    SmallVector<Value> operands = getAllOperands(&op);
+    if (llvm::any_of(operands, isFrozen) && llvm::all_of(operands, isFixed) &&
+        !inflates(&op) && llvm::all_of(op.getResultTypes(),
+                                       llvm::IsaPred<RankedTensorType>))
+      frozen.insert_range(op.getResults());
+  }
+  return frozen;
+}
+
+} // namespace mlir::fp8

@@ -1,0 +1,141 @@
+//===- Builders.cpp - Short ways to build tensor ops ----------------------===//
+
+#include "fp8/Dialect/Builders.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace mlir::fp8 {
+
+Value createIndex(LocBuilder &b, int64_t value) {
+  return arith::ConstantIndexOp::create(b, value);
+}
+
+Value createEmpty(LocBuilder &b, RankedTensorType type) {
+  return tensor::EmptyOp::create(b, type.getShape(), type.getElementType());
+}
+
+Value createFill(LocBuilder &b, ArrayRef<int64_t> shape, TypedAttr value) {
+  Value scalar = arith::ConstantOp::create(b, value);
+  Value empty = tensor::EmptyOp::create(b, shape, value.getType());
+  return linalg::FillOp::create(b, scalar, empty).getResult(0);
+}
+
+Value createMap(LocBuilder &b, RankedTensorType type, ArrayRef<Access> inputs,
+                ElementFn element) {
+  AffineMap identity = b.getMultiDimIdentityMap(type.getRank());
+  SmallVector<Value> tensors;
+  SmallVector<AffineMap> maps;
+  for (const Access &input : inputs) {
+    tensors.push_back(input.tensor);
+    maps.push_back(input.map ? input.map : identity);
+  }
+  maps.push_back(identity);
+  SmallVector<utils::IteratorType> loops(type.getRank(),
+                                         utils::IteratorType::parallel);
+  return linalg::GenericOp::create(
+             b, type, tensors, createEmpty(b, type), maps, loops,
+             [&](OpBuilder &nested, Location loc, ValueRange arguments) {
+               LocBuilder body(loc, nested);
+               linalg::YieldOp::create(body,
+                                       element(body, arguments.drop_back()));
+             })
+      .getResult(0);
+}
+
+Value createReduce(LocBuilder &b, Value input, Value init,
+                   ArrayRef<int64_t> reduced, arith::AtomicRMWKind kind) {
+  AffineMap identity = b.getMultiDimIdentityMap(getShape(input).size());
+  SmallVector<utils::IteratorType> loops(identity.getNumDims(),
+                                         utils::IteratorType::parallel);
+  for (int64_t dim : reduced)
+    loops[dim] = utils::IteratorType::reduction;
+  return linalg::GenericOp::create(
+             b, init.getType(), input, init,
+             ArrayRef{identity, identity.dropResults(reduced)}, loops,
+             [&](OpBuilder &body, Location loc, ValueRange arguments) {
+               linalg::YieldOp::create(body, loc,
+                                       arith::getReductionOp(kind, body, loc,
+                                                             arguments[1],
+                                                             arguments[0]));
+             })
+      .getResult(0);
+}
+
+Value convertFloat(LocBuilder &b, Value value, Type elementType) {
+  Type from = getElementTypeOrSelf(value), to = elementType;
+  if (from == to)
+    return value;
+  if (auto vector = dyn_cast<VectorType>(value.getType()))
+    to = vector.clone(to);
+  if (from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(b, to, value);
+  if (from.getIntOrFloatBitWidth() == elementType.getIntOrFloatBitWidth())
+    value = convertFloat(b, value, b.getF32Type());
+  return arith::TruncFOp::create(b, to, value);
+}
+
+Value createReshape(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
+  RankedTensorType from = getTensorType(input), to = from.clone(shape);
+  if (from == to)
+    return input;
+  if (from.getNumElements() == 0)
+    return createEmpty(b, to);
+  auto groups = getReassociationIndicesForReshape(from, to);
+  if (!groups)
+    return createReshape(b, createReshape(b, input, from.getNumElements()), shape);
+  if (from.getRank() > to.getRank())
+    return tensor::CollapseShapeOp::create(b, to, input, *groups);
+  return tensor::ExpandShapeOp::create(b, to, input, *groups);
+}
+
+Value createPermute(LocBuilder &b, Value input, ArrayRef<int64_t> permutation) {
+  if (isIdentityPermutation(permutation))
+    return input;
+  Value empty = createEmpty(
+      b, getTensorType(input).clone(applyPermutation(getShape(input), permutation)));
+  return linalg::TransposeOp::create(b, input, empty, permutation)->getResult(0);
+}
+
+Value createView(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
+  return b.createOrFold<ViewOp>(getTensorType(input).clone(shape), input);
+}
+
+Value createTranspose(LocBuilder &b, Value input, ArrayRef<int64_t> permutation) {
+  SmallVector<int64_t> shape = applyPermutation(getShape(input), permutation);
+  auto moved = llvm::filter_to_vector(
+      permutation, [&](int64_t dim) { return getShape(input)[dim] != 1; });
+  if (llvm::is_sorted(moved))
+    return createView(b, input, shape);
+  return createPermute(b, input, permutation);
+}
+
+Value createPad(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
+  RankedTensorType type = getTensorType(input);
+  if (type.getShape() == shape)
+    return input;
+  SmallVector<OpFoldResult> low(shape.size(), b.getIndexAttr(0)), high;
+  for (auto [padded, extent] : llvm::zip_equal(shape, type.getShape()))
+    high.push_back(b.getIndexAttr(padded - extent));
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
+  return tensor::PadOp::create(b, type.clone(shape), input, low, high, zero);
+}
+
+Value createTrim(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
+  if (getShape(input) == shape)
+    return input;
+  SmallVector<OpFoldResult> offsets(shape.size(), b.getIndexAttr(0));
+  SmallVector<OpFoldResult> strides(shape.size(), b.getIndexAttr(1));
+  return tensor::ExtractSliceOp::create(
+      b, input, offsets, getAsIndexOpFoldResult(b.getContext(), shape), strides);
+}
+
+Access accessScales(const Scaled &scaled) {
+  MLIRContext *context = scaled.data.getContext();
+  SmallVector<AffineExpr> indices;
+  for (auto [dim, size] : llvm::enumerate(scaled.block.asArrayRef()))
+    indices.push_back(getShape(scaled.scales)[dim] == 1
+                          ? getAffineConstantExpr(0, context)
+                          : getAffineDimExpr(dim, context).floorDiv(size));
+  return {scaled.scales, AffineMap::get(indices.size(), 0, indices, context)};
+}
+
+} // namespace mlir::fp8

@@ -1,0 +1,81 @@
+//===- KernelOps.cpp - What fusion and scheduling leave -------------------===//
+
+#include "fp8/Dialect/Program.h"
+
+namespace mlir::fp8 {
+
+OpFoldResult ViewOp::fold(FoldAdaptor) {
+  auto previous = getInput().getDefiningOp<ViewOp>();
+  if (previous)
+    getInputMutable().assign(previous.getInput());
+  if (getInput().getType() == getType())
+    return getInput();
+  return previous ? getResult() : OpFoldResult();
+}
+
+LogicalResult PackOp::verify() {
+  RankedTensorType input = getTensorType(getInput());
+  if (input.getRank() != 2 || input.getEncoding() ||
+      !isa_and_nonnull<PackedAttr>(getTensorType(getResult()).getEncoding()))
+    return emitOpError("must turn a plain matrix into a #fp8.packed one"); // C1
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto kernel =
+      symbols.lookupNearestSymbolFrom<FunctionOpInterface>(*this, getKernel());
+  if (!kernel)
+    return emitOpError() << "names no kernel: " << getKernel();
+  SmallVector<Type> buffers;
+  for (Value tensor : llvm::concat<Value>(getInputs(), getResults()))
+    buffers.push_back(getBufferType(getTensorType(tensor)));
+  // Mapping a kernel to a target may append arguments.
+  if (kernel.getArgumentTypes().take_front(buffers.size()) !=
+      ArrayRef(buffers)) // C1
+    return emitOpError() << "passes (" << buffers << ") to a kernel that takes ("
+                         << kernel.getArgumentTypes() << ")";
+  return success();
+}
+
+LogicalResult ParallelOp::verifyRegions() {
+  auto yield = dyn_cast<YieldOp>(getBody()->getTerminator());
+  if (getBody()->getNumArguments() != 1 || !getIndex().getType().isIndex() ||
+      !yield || yield.getOperandTypes() != getResultTypes()) // C1
+    return emitOpError("needs a body that takes an index and yields its results");
+  ArrayRef<Attribute> folds;
+  if (getFolds())
+    folds = getFolds()->getValue();
+  if (folds.size() != getNumResults() || !llvm::all_of(folds, [](Attribute fold) {
+        return arith::symbolizeAtomicRMWKind(cast<StringAttr>(fold)).has_value();
+      })) // C2
+    return emitOpError("needs a known fold for each result");
+  return success();
+}
+
+arith::AtomicRMWKind ParallelOp::getFold(unsigned result) {
+  return *arith::symbolizeAtomicRMWKind(cast<StringAttr>((*getFolds())[result]));
+}
+
+Value stripViews(Value value) {
+  while (auto view = value.getDefiningOp<ViewOp>())
+    value = view.getInput();
+  return value;
+}
+
+SmallVector<OpOperand *> getUsesThroughViews(Value value) {
+  SmallVector<OpOperand *> uses;
+  for (OpOperand &use : value.getUses()) {
+    if (auto view = dyn_cast<ViewOp>(use.getOwner()))
+      uses.append(getUsesThroughViews(view));
+    else
+      uses.push_back(&use);
+  }
+  return uses;
+}
+
+bool isStep(Operation *op) {
+  return isa<LaunchOp, ScaledMatmulOp, PackOp, CopyOp, CollectiveOpInterface,
+             WaitOp>(op);
+}
+
+} // namespace mlir::fp8

@@ -1,0 +1,137 @@
+//===- Program.cpp - The attributes that make a module a program ----------===//
+
+#include "fp8/Dialect/Program.h"
+#include "program_generated.h"
+
+namespace mlir::fp8 {
+
+StringRef getRoleAttrName(Role role) {
+  static constexpr StringLiteral kNames[] = {
+      attr::kInput, attr::kOutput, attr::kParam, attr::kState, attr::kPrepared};
+  return kNames[static_cast<unsigned>(role)];
+}
+
+static Port getPort(Type type, DictionaryAttr attributes, Role defaultRole,
+                    const Twine &defaultName) {
+  Port port{defaultRole, defaultName.str(), cast<RankedTensorType>(type)};
+  if (!attributes)
+    return port;
+  port.sharding = attributes.getAs<ShardingAttr>(attr::kSharding);
+  port.statedShape = attributes.getAs<DenseI64ArrayAttr>(attr::kShape);
+  for (Role role : kRoles)
+    if (auto name = attributes.getAs<StringAttr>(getRoleAttrName(role))) {
+      port.role = role;
+      port.name = name.str();
+    }
+  return port;
+}
+
+Port getArgumentPort(func::FuncOp func, unsigned index) {
+  return getPort(func.getArgumentTypes()[index], func.getArgAttrDict(index),
+                 Role::Input, "arg" + Twine(index));
+}
+
+Port getResultPort(func::FuncOp func, unsigned index) {
+  return getPort(func.getResultTypes()[index], func.getResultAttrDict(index),
+                 Role::Output, "out" + Twine(index));
+}
+
+SmallVector<int64_t> Port::getWholeShape(const Mesh &mesh) const {
+  if (statedShape)
+    return SmallVector<int64_t>(statedShape.asArrayRef());
+  SmallVector<int64_t> shape(type.getShape());
+  if (sharding)
+    for (const Split &split : sharding.getSplits())
+      if (split.dim < shape.size())
+        shape[split.dim] *= mesh.getSize(split.axis);
+  return shape;
+}
+
+Operation *getKernelModule(ModuleOp module) {
+  Operation *op = module.lookupSymbol(kKernelModule);
+  return op && op->hasTrait<OpTrait::SymbolTable>() ? op : nullptr;
+}
+
+bool isLocal(func::FuncOp func) { return func->hasAttr(attr::kLocal); }
+
+StringRef getEntryName(func::FuncOp func) {
+  auto name = func->getAttrOfType<StringAttr>(attr::kEntry);
+  return name ? name.getValue() : func.getName();
+}
+
+SmallVector<int64_t> getRanks(Operation *op) {
+  for (Operation *parent = op; parent; parent = parent->getParentOp())
+    if (auto ranks = parent->getAttrOfType<DenseI64ArrayAttr>(attr::kRanks))
+      return SmallVector<int64_t>(ranks.asArrayRef());
+  return llvm::to_vector(llvm::seq(Mesh::of(op).getNumRanks()));
+}
+
+int64_t getElementBytes(Type type) {
+  return type.isIndex() ? 8 : llvm::divideCeil(type.getIntOrFloatBitWidth(), 8);
+}
+
+int64_t getTensorBytes(RankedTensorType type) {
+  int64_t elementBytes = getElementBytes(type.getElementType());
+  if (!isa_and_nonnull<PackedAttr>(type.getEncoding()) || type.getRank() != 2)
+    return type.getNumElements() * elementBytes;
+  using ::fp8::fb::Packing;
+  auto padded = [&](unsigned dim) {
+    return llvm::alignTo(type.getDimSize(dim), llvm::to_underlying(Packing::Tile));
+  };
+  return padded(0) *
+         (padded(1) * elementBytes + llvm::to_underlying(Packing::RowBytes));
+}
+
+MemRefType getBufferType(RankedTensorType type) {
+  Type element = type.getElementType();
+  if (element.isIntOrIndex())
+    element = IntegerType::get(type.getContext(), 8 * getElementBytes(element));
+  return MemRefType::get(type.getNumElements(), element);
+}
+
+int64_t getBufferBytes(MemRefType type) {
+  return type.getNumElements() * getElementBytes(type.getElementType());
+}
+
+static SmallVector<Attribute> getList(ModuleOp module, StringRef name) {
+  auto list = module->getAttrOfType<ArrayAttr>(name);
+  return list ? llvm::to_vector(list) : SmallVector<Attribute>();
+}
+
+void reportLayer(ModuleOp module, StringRef layer, StringRef key,
+                 StringRef value) {
+  Builder b(module);
+  SmallVector<Attribute> rows = getList(module, attr::kLayers);
+  StringAttr name = b.getStringAttr(layer);
+  Attribute *row = llvm::find_if(rows, [&](Attribute candidate) {
+    return cast<DictionaryAttr>(candidate).get("name") == name;
+  });
+  if (row == rows.end())
+    row = &rows.emplace_back(b.getDictionaryAttr(b.getNamedAttr("name", name)));
+  NamedAttrList fields(cast<DictionaryAttr>(*row));
+  fields.set(key, b.getStringAttr(value));
+  *row = b.getDictionaryAttr(fields);
+  module->setAttr(attr::kLayers, b.getArrayAttr(rows));
+}
+
+void reportNote(Operation *op, const Twine &note) {
+  auto module = op->getParentOfType<ModuleOp>();
+  Builder b(module);
+  SmallVector<Attribute> notes = getList(module, attr::kNotes);
+  Attribute text = b.getStringAttr(describeOrigin(op) + ": " + note);
+  if (!llvm::is_contained(notes, text))
+    notes.push_back(text);
+  module->setAttr(attr::kNotes, b.getArrayAttr(notes));
+}
+
+std::string describeOrigin(Operation *op) {
+  if (auto product = dyn_cast<ProductOpInterface>(op))
+    return product.getLayer().str();
+  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
+    return name.getName().str();
+  if (auto line = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    return "line " + std::to_string(line.getLine());
+  return op->getName().getStringRef().str();
+}
+
+} // namespace mlir::fp8

@@ -1,0 +1,157 @@
+//===- FormKernels.cpp - Replaces generics by launches of kernels ---------===//
+
+#include "Fusion/KernelBuilder.h"
+#include "fp8/Dialect/Options.h"
+#include "fp8/Passes.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_FORMKERNELS
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+/// The nested module of kernels, which holds each distinct one once.
+class KernelTable {
+public:
+  explicit KernelTable(ModuleOp program)
+      : module(ModuleOp::create(program.getLoc(), kKernelModule)) {
+    program.push_back(module);
+  }
+
+  SymbolRefAttr intern(OwningOpRef<func::FuncOp> kernel) {
+    (void)applyPatternsGreedily(*kernel, FrozenRewritePatternSet());
+    IRRewriter rewriter(kernel->getContext());
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, *kernel);
+
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    kernel->print(stream, OpPrintingFlags().printGenericOpForm().assumeVerified());
+    func::FuncOp &interned = byText[text];
+    if (!interned) {
+      interned = kernel.release();
+      interned.setName("kernel" + std::to_string(byText.size() - 1));
+      module.push_back(interned);
+    }
+    return SymbolRefAttr::get(module.getSymNameAttr(), SymbolRefAttr::get(interned));
+  }
+
+private:
+  ModuleOp module;
+  llvm::StringMap<func::FuncOp> byText;
+};
+
+/// Whether the block that finishes `first` last may go on to do `second`, which
+/// saves a GPU the launch of a second stage of a reduction.
+bool canChain(const Fusion &first, const Fusion &second) {
+  for (Operation *op = first.roots.back(); op != second.roots.back();
+       op = op->getNextNode())
+    if (isStep(op))
+      return false;
+  return second.rows == 1 && llvm::any_of(second.roots, foldsAcrossLanes) &&
+         llvm::any_of(second.reads, [&](Value tensor) {
+           return llvm::is_contained(first.roots, tensor.getDefiningOp());
+         });
+}
+
+/// The results of roots that something outside their fusion reads.
+DenseSet<Value> findStored(func::FuncOp func, const FusionPlan &plan) {
+  DenseSet<Value> stored;
+  for (const Fusion &fusion : plan.fusions)
+    for (Value tensor : fusion.reads)
+      if (!llvm::is_contained(fusion.roots, tensor.getDefiningOp()))
+        stored.insert(tensor);
+  for (Operation &op : func.front())
+    if (!isa<linalg::GenericOp, ViewOp>(op))
+      stored.insert_range(llvm::map_range(op.getOperands(), stripViews));
+  return stored;
+}
+
+/// Launches a kernel that runs `fusions` in turn. Returns the tensors that the
+/// launch's results stand for.
+std::pair<LaunchOp, SmallVector<Value>>
+createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
+             const DenseSet<Value> &stored, KernelTable &kernels) {
+  SetVector<Value> inputs;
+  SmallVector<Value> outputs;
+  for (const Fusion &fusion : fusions)
+    inputs.insert_range(fusion.reads);
+  for (const Fusion &fusion : fusions)
+    for (linalg::GenericOp root : fusion.roots)
+      for (Value result : root.getResults()) {
+        inputs.remove(result);
+        if (stored.contains(result))
+          outputs.push_back(result);
+      }
+  auto tensors = llvm::to_vector(llvm::concat<const Value>(inputs, outputs));
+  auto types = llvm::map_to_vector(
+      tensors, [](Value tensor) -> Type { return getBufferType(getTensorType(tensor)); });
+
+  Operation *last = fusions.back().roots.back();
+  LocBuilder b(last->getLoc(), last->getContext());
+  OwningOpRef<func::FuncOp> kernel =
+      func::FuncOp::create(b, "kernel", b.getFunctionType(types, {}));
+  b.setInsertionPointToStart(kernel->addEntryBlock());
+  DenseMap<Value, Value> buffers;
+  for (auto [tensor, buffer] : llvm::zip(tensors, kernel->getArguments()))
+    buffers[tensor] = buffer;
+  for (const Fusion &fusion : fusions)
+    emitFusion(b, fusion, plan.inlined, buffers);
+  func::ReturnOp::create(b);
+
+  b.setInsertionPoint(last);
+  return {LaunchOp::create(b, ValueRange(outputs).getTypes(),
+                           kernels.intern(std::move(kernel)), inputs.getArrayRef()),
+          outputs};
+}
+
+void formKernels(func::FuncOp func, bool fuse, bool chain, KernelTable &kernels) {
+  FusionPlan plan = planFusions(func, fuse);
+  DenseSet<Value> stored = findStored(func, plan);
+
+  // Kernels are built from the generics, so those stay wired up until the end.
+  SmallVector<std::pair<LaunchOp, SmallVector<Value>>> launches;
+  for (ArrayRef<Fusion> rest = plan.fusions; !rest.empty();) {
+    size_t count = chain && rest.size() > 1 && canChain(rest[0], rest[1]) ? 2 : 1;
+    launches.push_back(createLaunch(rest.take_front(count), plan, stored, kernels));
+    rest = rest.drop_front(count);
+  }
+  for (auto &[launch, outputs] : launches)
+    for (auto [output, result] : llvm::zip(outputs, launch.getResults())) {
+      output.replaceAllUsesWith(result);
+      for (Operation *user : result.getUsers())
+        if (isa<ViewOp>(user))
+          user->moveAfter(launch);
+    }
+
+  for (auto generic : llvm::to_vector(func.getOps<linalg::GenericOp>()))
+    generic->dropAllReferences();
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
+    if (isa<linalg::GenericOp>(op) || isOpTriviallyDead(&op))
+      op.erase();
+}
+
+struct FormKernels : impl::FormKernelsBase<FormKernels> {
+  using FormKernelsBase::FormKernelsBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<Target> target = Target::of(module);
+    if (failed(target))
+      return signalPassFailure();
+    if (Operation *taken = module.lookupSymbol(kKernelModule)) {
+      emitError(taken->getLoc()) << "the name @" << kKernelModule << " is reserved";
+      return signalPassFailure();
+    }
+    KernelTable kernels(module);
+    for (auto func : module.getOps<func::FuncOp>())
+      formKernels(func, fuse, fuse && target->isGpu(), kernels);
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

@@ -1,0 +1,108 @@
+//===- Root.cpp - What a row and lane of a root compute and read ----------===//
+
+#include "Fusion/Fusion.h"
+
+namespace mlir::fp8 {
+
+bool Root::isTranspose(linalg::GenericOp op) {
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  return maps.size() == 2 && op.getNumDpsInputs() == 1 && maps[0] != maps[1] &&
+         maps[0].isPermutation() && maps[1].isPermutation() &&
+         op.getBody()->getTerminator()->getOperand(0) == op.getBody()->getArgument(0);
+}
+
+/// The operand in whose row-major order `op` runs.
+static OpOperand *getLeadingOperand(linalg::GenericOp op) {
+  return Root::isTranspose(op) ? op.getDpsInputOperand(0) : op.getDpsInitOperand(0);
+}
+
+static Indices getLoopsAt(OpOperand *operand, AffineExpr offset,
+                          const IndexSpace &space) {
+  auto op = cast<linalg::GenericOp>(operand->getOwner());
+  Indices loops(op.getNumLoops());
+  for (auto [loop, index] :
+       llvm::zip(op.getMatchingIndexingMap(operand).getResults(),
+                 space.delinearize(offset, getShape(operand->get()))))
+    if (auto bare = dyn_cast<AffineDimExpr>(loop))
+      loops[bare.getPosition()] = index;
+  return loops;
+}
+
+Indices getLoopsAt(OpResult result, AffineExpr offset, const IndexSpace &space) {
+  auto op = cast<linalg::GenericOp>(result.getOwner());
+  return getLoopsAt(op.getDpsInitOperand(result.getResultNumber()), offset, space);
+}
+
+AffineExpr getOffsetAt(OpOperand &operand, ArrayRef<AffineExpr> loops,
+                       const IndexSpace &space) {
+  auto op = cast<linalg::GenericOp>(operand.getOwner());
+  return space.linearize(space.apply(op.getMatchingIndexingMap(&operand), loops),
+                         op.getShape(&operand));
+}
+
+SmallVector<int64_t> Root::getIterationShape(linalg::GenericOp op) {
+  return SmallVector<int64_t>(getShape(getLeadingOperand(op)->get()));
+}
+
+static int64_t countLanes(linalg::GenericOp op, int64_t rows) {
+  return foldsAcrossLanes(op)
+             ? getReducedCount(op)
+             : std::max<int64_t>(1, getNumElements(op.getResult(0)) / rows);
+}
+
+Root::Root(linalg::GenericOp op, int64_t rows)
+    : op(op), isFold(foldsAcrossLanes(op)),
+      space(op.getContext(), rows, countLanes(op, rows)) {
+  AffineExpr row = space.get(IndexSpace::kRow), lane = space.get(IndexSpace::kLane);
+  loops = getLoopsAt(getLeadingOperand(op),
+                     isFold ? row : row * getLanes() + lane, space);
+  if (!isFold)
+    return;
+  SmallVector<unsigned> reduced;
+  op.getReductionDims(reduced);
+  auto extents = llvm::map_to_vector(
+      reduced, [&](unsigned loop) { return op.getStaticLoopRanges()[loop]; });
+  for (auto [loop, index] : llvm::zip(reduced, space.delinearize(lane, extents)))
+    loops[loop] = index;
+}
+
+AffineExpr Root::getOffset(unsigned result) const {
+  return getOffsetAt(*linalg::GenericOp(op).getDpsInitOperand(result), loops, space);
+}
+
+static void collectReads(linalg::GenericOp op, Indices loops, IndexSpace &space,
+                         const DenseSet<Operation *> &inlined,
+                         SmallVectorImpl<Read> &reads) {
+  for (auto [loop, extent] : llvm::zip(loops, op.getStaticLoopRanges()))
+    if (!loop)
+      loop = space.add(extent);
+  for (auto index : op.getBody()->getOps<linalg::IndexOp>())
+    reads.push_back({{}, loops[index.getDim()]});
+  for (auto extract : op.getBody()->getOps<tensor::ExtractOp>())
+    reads.push_back({stripViews(extract.getTensor()), {}});
+
+  DenseSet<std::pair<Value, AffineExpr>> seen;
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (op.isScalar(&operand) || !op.payloadUsesValueFromOperand(&operand))
+      continue;
+    Value tensor = stripViews(operand.get());
+    AffineExpr offset = getOffsetAt(operand, loops, space);
+    if (!seen.insert({tensor, offset}).second)
+      continue;
+    if (inlined.contains(tensor.getDefiningOp()))
+      collectReads(tensor.getDefiningOp<linalg::GenericOp>(),
+                   getLoopsAt(cast<OpResult>(tensor), offset, space), space,
+                   inlined, reads);
+    else
+      reads.push_back({tensor, offset});
+  }
+}
+
+SmallVector<Read> getReads(const Root &root, const DenseSet<Operation *> &inlined) {
+  SmallVector<Read> reads;
+  IndexSpace space = root.space;
+  collectReads(root.op, root.loops, space, inlined, reads);
+  return reads;
+}
+
+} // namespace mlir::fp8

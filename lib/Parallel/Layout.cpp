@@ -1,0 +1,103 @@
+//===- Layout.cpp - How one op is spread over the mesh --------------------===//
+//
+// Take an amax of 256 tokens in blocks of 128, its factor split [dp:128, tp:64].
+// The input's dimension has unit 1, and takes both splits. The result's has
+// unit 128: dp lands on it as dp:1, and leaves each rank within one block, so
+// tp may cut that block, and the result is a partial maximum over tp.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Parallel/Layout.h"
+
+namespace mlir::fp8 {
+
+ShardingAttr Layout::project(MLIRContext *context,
+                             const ShardingRule::Dims &dims,
+                             bool isResult) const {
+  SmallVector<Split> projected;
+  SmallVector<StringAttr> partialAxes;
+  Combiner combiner = Combiner::Sum;
+  for (auto [index, factor] : llvm::enumerate(rule.factors)) {
+    int64_t extent = factor.size;
+    unsigned dim = 0;
+    for (const Split &split : splits[index]) {
+      // A split may pass to an inner dimension once ranks hold at most one
+      // element of the outer.
+      for (; dim < dims.size(); ++dim) {
+        if (dims[dim].factor != static_cast<int>(index))
+          continue;
+        if (split.chunk % dims[dim].unit == 0)
+          break;
+        if (extent > dims[dim].unit)
+          return {};
+      }
+      extent = std::min(extent, split.chunk);
+      if (dim < dims.size()) {
+        projected.push_back({dim, split.axis, split.chunk / dims[dim].unit});
+      } else if (isResult) {
+        if (!factor.combiner)
+          return {};
+        partialAxes.push_back(split.axis);
+        combiner = *factor.combiner;
+      }
+    }
+  }
+  return ShardingAttr::get(context, dims.size(), projected, partialAxes,
+                           combiner);
+}
+
+bool Layout::tryAppend(int factor, Split split) {
+  int64_t extent = rule.factors[factor].size;
+  for (const Split &outer : splits[factor])
+    extent = std::min(extent, outer.chunk);
+  if (isSettled[factor] || llvm::is_contained(usedAxes, split.axis) ||
+      split.chunk < getEvenChunk(extent, mesh.getSize(split.axis)))
+    return false;
+
+  splits[factor].push_back(split);
+  auto canFollow = [&](ArrayRef<ShardingRule::Dims> tensors, bool isResult) {
+    return llvm::all_of(tensors, [&](const ShardingRule::Dims &dims) {
+      return project(split.axis.getContext(), dims, isResult) != nullptr;
+    });
+  };
+  if (!canFollow(rule.operands, false) || !canFollow(rule.results, true)) {
+    splits[factor].pop_back();
+    return false;
+  }
+  usedAxes.push_back(split.axis);
+  return true;
+}
+
+void Layout::adopt(const ShardingRule::Dims &dims, ShardingAttr sharding) {
+  SmallVector<SmallVector<Split, 2>> proposed(rule.factors.size());
+  for (auto [dim, axis, chunk] : sharding.getSplits())
+    if (dims[dim].factor != ShardingRule::Dim::kWhole)
+      proposed[dims[dim].factor].push_back({0, axis, chunk * dims[dim].unit});
+
+  for (auto [factor, wanted] : llvm::enumerate(proposed))
+    for (auto [depth, split] : llvm::enumerate(wanted))
+      if (depth < splits[factor].size() ? splits[factor][depth] != split
+                                        : !tryAppend(factor, split))
+        break;
+}
+
+void Layout::settle(const ShardingRule::Dims &dims) {
+  for (const ShardingRule::Dim &dim : dims)
+    if (dim.factor != ShardingRule::Dim::kWhole)
+      isSettled.set(dim.factor);
+}
+
+ShardingAttr getRecordedSharding(Value value) {
+  if (auto argument = dyn_cast<BlockArgument>(value))
+    return cast<func::FuncOp>(argument.getOwner()->getParentOp())
+        .getArgAttrOfType<ShardingAttr>(argument.getArgNumber(), attr::kSharding);
+  Operation *op = value.getDefiningOp();
+  if (auto reshard = dyn_cast<ReshardOp>(op))
+    return reshard.getSharding();
+  auto shardings = op->getAttrOfType<ArrayAttr>(attr::kSharding);
+  if (!shardings || shardings.size() != op->getNumResults())
+    return {};
+  return cast<ShardingAttr>(shardings[cast<OpResult>(value).getResultNumber()]);
+}
+
+} // namespace mlir::fp8

@@ -1,0 +1,117 @@
+//===- MergeCollectives.cpp - Merges small, independent all-reduces -------===//
+//
+// An op's depth is the longest chain of collectives that it waits for. Those of
+// equal depth cannot depend on each other, and merging them makes no cycle.
+//
+//===----------------------------------------------------------------------===//
+
+#include "fp8/Dialect/Analysis.h"
+#include "fp8/Passes.h"
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_MERGECOLLECTIVES
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+/// Positions among a function's all-reduces.
+using Group = SmallVector<unsigned>;
+
+SmallVector<Group> findGroups(func::FuncOp func, ArrayRef<bool> isSmall) {
+  DenseMap<Operation *, unsigned> depths;
+  for (Operation &op : func.front()) {
+    unsigned depth = 0;
+    for (Value operand : getAllOperands(&op))
+      depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
+    depths[&op] = depth + isa<CollectiveOpInterface>(op);
+  }
+
+  // What can run once, at load, must not join what runs in every call.
+  DenseSet<Value> frozen = findFrozenValues(func);
+  using Key = std::tuple<unsigned, Attribute, Attribute, Type, unsigned>;
+  llvm::MapVector<Key, Group> groups;
+  for (auto [op, small, position] :
+       llvm::zip(func.getOps<AllReduceOp>(), isSmall, llvm::seq(isSmall.size())))
+    if (small)
+      groups[{depths[op], op.getAxisAttr(), op.getCombinerAttr(),
+              getElementTypeOrSelf(op.getOperand(0)),
+              frozen.contains(op.getResult(0))}]
+          .push_back(position);
+  return llvm::to_vector(groups.values());
+}
+
+/// Moves before `anchor` all that `op` needs and that stands after it.
+void hoistOperands(Operation *op, Operation *anchor) {
+  SetVector<Operation *> needed;
+  needed.insert(op);
+  for (size_t next = 0; next < needed.size(); ++next)
+    for (Value operand : getAllOperands(needed[next]))
+      if (Operation *source = operand.getDefiningOp())
+        if (anchor->isBeforeInBlock(source))
+          needed.insert(source);
+  SmallVector<Operation *> ordered(needed.getArrayRef().drop_front());
+  llvm::sort(ordered,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *source : ordered)
+    source->moveBefore(anchor);
+}
+
+void merge(MutableArrayRef<AllReduceOp> members) {
+  AllReduceOp first = *llvm::min_element(
+      members, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  SmallVector<Value> inputs, results;
+  for (AllReduceOp member : members) {
+    hoistOperands(member, first);
+    llvm::append_range(inputs, member.getInputs());
+    llvm::append_range(results, member.getResults());
+  }
+  IRRewriter rewriter(first);
+  auto merged = AllReduceOp::create(rewriter, first.getLoc(),
+                                    ValueRange(inputs).getTypes(),
+                                    first.getCombiner(), inputs, first.getAxis());
+  rewriter.replaceAllUsesWith(results, merged.getResults());
+  for (AllReduceOp member : members)
+    member.erase();
+}
+
+/// `classes` are the functions of one entry point, which must all merge alike.
+void mergeAlike(ArrayRef<func::FuncOp> classes, int64_t maxBytes) {
+  SmallVector<bool> isSmall;
+  for (auto op : func::FuncOp(classes.front()).getOps<AllReduceOp>())
+    isSmall.push_back(llvm::all_of(op.getInputs(), [&](Value input) {
+      return getTensorBytes(getTensorType(input)) <= maxBytes;
+    }));
+
+  SmallVector<Group> groups = findGroups(classes.front(), isSmall);
+  for (func::FuncOp func : classes)
+    // A send and its receive are a dependency that no one function shows.
+    if (findGroups(func, isSmall) != groups || !func.getOps<SendOp>().empty() ||
+        !func.getOps<RecvOp>().empty())
+      return;
+
+  for (func::FuncOp func : classes) {
+    auto reduces = llvm::to_vector(func.getOps<AllReduceOp>());
+    for (const Group &group : groups) {
+      auto members = llvm::map_to_vector(
+          group, [&](unsigned position) { return reduces[position]; });
+      if (members.size() > 1)
+        merge(members);
+    }
+  }
+}
+
+struct MergeCollectives : impl::MergeCollectivesBase<MergeCollectives> {
+  using MergeCollectivesBase::MergeCollectivesBase;
+
+  void runOnOperation() override {
+    llvm::MapVector<StringRef, SmallVector<func::FuncOp>> entries;
+    for (auto func : getOperation().getOps<func::FuncOp>())
+      entries[getEntryName(func)].push_back(func);
+    for (ArrayRef<func::FuncOp> classes : entries.values())
+      mergeAlike(classes, maxBytes);
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

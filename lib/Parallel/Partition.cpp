@@ -1,0 +1,245 @@
+//===- Partition.cpp - Rewrites functions for one rank's shards -----------===//
+//
+// Propagation has left every op able to run on its shards, so an op mostly just
+// takes smaller types. All classes of ranks get the same ops in the same order.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Parallel/Layout.h"
+#include "Parallel/Reshard.h"
+#include "fp8/Passes.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <map>
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_PARTITION
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+SmallVector<Value> getTensors(func::FuncOp func) {
+  SmallVector<Value> values(func.getArguments());
+  for (Operation &op : func.front())
+    llvm::append_range(values, op.getResults());
+  llvm::erase_if(values, [](Value value) {
+    return !isa<RankedTensorType>(value.getType());
+  });
+  return values;
+}
+
+/// Groups the ranks whose shards, and those halfway through a reshard, all have
+/// the same shapes. Rank 0, whose shards are largest, is in the first class.
+SmallVector<SmallVector<int64_t>> findClasses(ArrayRef<func::FuncOp> funcs,
+                                              const Mesh &mesh) {
+  SetVector<std::pair<Type, ShardingAttr>> layouts;
+  for (func::FuncOp func : funcs)
+    for (Value tensor : getTensors(func))
+      layouts.insert({tensor.getType(), getRecordedSharding(tensor)});
+
+  SmallVector<SmallVector<int64_t>> classes;
+  std::map<SmallVector<int64_t>, unsigned> classOfExtents;
+  for (int64_t rank : llvm::seq(mesh.getNumRanks())) {
+    SmallVector<int64_t> extents;
+    for (auto [type, sharding] : layouts)
+      for (auto [dim, extent] : llvm::enumerate(cast<ShapedType>(type).getShape()))
+        for (auto splits = sharding.getSplits(dim); !splits.empty();
+             splits = splits.drop_back())
+          extents.push_back(mesh.getInterval(extent, splits, rank).size);
+    auto [entry, isNew] = classOfExtents.try_emplace(extents, classes.size());
+    if (isNew)
+      classes.emplace_back();
+    classes[entry->second].push_back(rank);
+  }
+  return classes;
+}
+
+/// Builds the local function for `rank` and those like it.
+class Localizer {
+public:
+  Localizer(func::FuncOp whole, const Mesh &mesh, int64_t rank)
+      : whole(whole), mesh(mesh), rank(rank),
+        b(whole.getLoc(), whole.getContext()) {}
+
+  func::FuncOp run() {
+    func::FuncOp local = whole.cloneWithoutRegions();
+    local->setAttr(attr::kLocal, b.getUnitAttr());
+    Block &body = local.getBody().emplaceBlock();
+    for (BlockArgument argument : whole.getArguments()) {
+      shards.map(argument,
+                 body.addArgument(getLocalType(argument), argument.getLoc()));
+      local.setArgAttrs(argument.getArgNumber(),
+                        describePort(argument, whole.getArgAttrDict(
+                                                   argument.getArgNumber())));
+    }
+    for (auto [index, result] :
+         llvm::enumerate(whole.front().getTerminator()->getOperands()))
+      local.setResultAttrs(index,
+                           describePort(result, whole.getResultAttrDict(index)));
+
+    b.setInsertionPointToEnd(&body);
+    for (Operation &op : whole.front()) {
+      b.setLoc(op.getLoc());
+      if (auto reshard = dyn_cast<ReshardOp>(op))
+        shards.map(reshard.getResult(),
+                   emitReshard(b, shards.lookup(reshard.getInput()),
+                               getShape(reshard),
+                               getRecordedSharding(reshard.getInput()),
+                               reshard.getSharding(), mesh, rank));
+      else
+        localize(&op);
+    }
+    local.setType(b.getFunctionType(body.getArgumentTypes(),
+                                    body.getTerminator()->getOperandTypes()));
+    return local;
+  }
+
+private:
+  RankedTensorType getLocalType(Value value) const {
+    return getTensorType(value).clone(
+        getRecordedSharding(value).getLocalShape(getShape(value), mesh, rank));
+  }
+
+  DictionaryAttr describePort(Value value, DictionaryAttr attributes) {
+    NamedAttrList port(attributes);
+    if (getRecordedSharding(value).getSplits().empty())
+      port.erase(attr::kSharding);
+    else
+      port.set(attr::kShape, b.getDenseI64ArrayAttr(getShape(value)));
+    return port.getDictionary(b.getContext());
+  }
+
+  void localize(Operation *op) {
+    Operation *local = b.clone(*op, shards);
+    local->removeAttr(attr::kSharding);
+    for (auto [from, to] : llvm::zip(op->getResults(), local->getResults()))
+      if (isa<RankedTensorType>(from.getType()))
+        to.setType(getLocalType(from));
+
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(local);
+    TypeSwitch<Operation *>(local)
+        .Case([&](AmaxOp amax) {
+          amax.setBlockAttr(
+              localizeBlock({amax.getInput(), amax, amax.getBlockAttr()}));
+        })
+        .Case<CastOp, DequantizeOp>([&](auto convert) {
+          convert.setBlockAttr(localizeBlock(convert.getScaled()));
+        })
+        .Case([&](ScaledMatmulOp matmul) {
+          matmul.setLhsBlockAttr(localizeBlock(matmul.getScaledLhs()));
+          matmul.setRhsBlockAttr(localizeBlock(matmul.getScaledRhs()));
+        })
+        .Case([&](tensor::ExpandShapeOp expand) {
+          expand.getOutputShapeMutable().clear();
+          expand.setStaticOutputShape(getShape(expand));
+        })
+        .Case([&](tensor::ExtractSliceOp slice) {
+          if (slice.getSourceType().getRank() == slice.getType().getRank())
+            slice.setStaticSizes(getShape(slice));
+        })
+        .Case([&](linalg::LinalgOp structured) {
+          offsetIndices(cast<linalg::LinalgOp>(op), structured);
+        });
+
+    std::optional<ShardingRule> rule = getShardingRule(op);
+    if (rule && rule->addend)
+      for (StringAttr axis : getRecordedSharding(op->getResult(0)).getPartialAxes())
+        keepOnFirstRank(local->getOpOperand(*rule->addend), axis);
+  }
+
+  /// A rank with one block has one scale for it, even if its part is empty.
+  DenseI64ArrayAttr localizeBlock(const Scaled &scaled) {
+    if (!scaled.scales)
+      return {};
+    SmallVector<int64_t> block(scaled.block.asArrayRef());
+    for (auto [extent, count] : llvm::zip(block, getShape(scaled.scales)))
+      if (count == 1)
+        extent = kWholeDim;
+    return b.getDenseI64ArrayAttr(block);
+  }
+
+  Value createAxisIndex(StringAttr axis) {
+    return AxisIndexOp::create(b, RankedTensorType::get({}, b.getI64Type()), axis);
+  }
+
+  /// Makes linalg.index count from the start of the whole tensor.
+  void offsetIndices(linalg::LinalgOp op, linalg::LinalgOp local) {
+    for (auto index : llvm::to_vector(local.getBlock()->getOps<linalg::IndexOp>())) {
+      Value tensor;
+      unsigned dim = 0;
+      if (failed(op.mapIterationSpaceDimToOperandDim(index.getDim(), tensor, dim)))
+        continue;
+      for (const Split &split : getRecordedSharding(tensor).getSplits(dim)) {
+        LocBuilder body(index.getLoc(), index->getNextNode());
+        Value position = arith::IndexCastOp::create(
+            body, body.getIndexType(),
+            tensor::ExtractOp::create(body, createAxisIndex(split.axis),
+                                      ValueRange()));
+        Value offset = arith::MulIOp::create(
+            body, position, arith::ConstantIndexOp::create(body, split.chunk));
+        auto sum = arith::AddIOp::create(body, index, offset);
+        index.getResult().replaceAllUsesExcept(sum, sum);
+      }
+    }
+  }
+
+  /// Zeroes `addend` on all ranks along `axis` but the first.
+  void keepOnFirstRank(OpOperand &addend, StringAttr axis) {
+    RankedTensorType type = getTensorType(addend.get());
+    Access position(createAxisIndex(axis),
+                    AffineMap::get(type.getRank(), 0, b.getContext()));
+    addend.set(createMap(
+        b, type, {addend.get(), position},
+        [&](LocBuilder &b, ValueRange elements) -> Value {
+          Value isFirst = arith::CmpIOp::create(
+              b, arith::CmpIPredicate::eq, elements[1],
+              arith::ConstantIntOp::create(b, 0, 64));
+          Value zero =
+              arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
+          return arith::SelectOp::create(b, isFirst, elements[0], zero);
+        }));
+  }
+
+  func::FuncOp whole;
+  const Mesh &mesh;
+  int64_t rank;
+  LocBuilder b;
+  IRMapping shards;
+};
+
+struct Partition : impl::PartitionBase<Partition> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto funcs = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                        std::not_fn(isLocal));
+    for (func::FuncOp func : funcs)
+      for (Value tensor : getTensors(func))
+        if (!getRecordedSharding(tensor)) {
+          emitError(tensor.getLoc(), "this has no sharding; propagate first");
+          return signalPassFailure();
+        }
+
+    Mesh mesh = Mesh::of(module);
+    auto classes = findClasses(funcs, mesh);
+    SymbolTable symbols(module);
+    Builder b(module);
+    for (func::FuncOp func : funcs) {
+      Block::iterator next = std::next(func->getIterator());
+      symbols.remove(func);
+      for (ArrayRef<int64_t> ranks : classes) {
+        func::FuncOp local = Localizer(func, mesh, ranks.front()).run();
+        if (classes.size() > 1) {
+          local->setAttr(attr::kEntry, b.getStringAttr(getEntryName(func)));
+          local->setAttr(attr::kRanks, b.getDenseI64ArrayAttr(ranks));
+        }
+        symbols.insert(local, next);
+      }
+      func.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

@@ -1,0 +1,222 @@
+//===- Plan.cpp - Declares the mesh, and shards weights and inputs --------===//
+
+#include "Parallel/Styles.h"
+#include "fp8/Passes.h"
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_PLAN
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+/// Shardings that the function states already are left as they are.
+class Planner {
+public:
+  Planner(func::FuncOp func, const StyleMap &styles, bool sequenceParallel)
+      : func(func), styles(styles), mesh(Mesh::of(func)), b(func),
+        dp(b.getStringAttr("dp")), tp(b.getStringAttr("tp")),
+        splitsTokens(sequenceParallel && mesh.getSize(tp) > 1),
+        batch(traceBatch(func, mesh.getSize(dp))) {}
+
+  void run() {
+    for (BlockArgument argument : func.getArguments()) {
+      Port port = getArgumentPort(func, argument.getArgNumber());
+      if (port.role == Role::Input && !port.sharding)
+        shardInput(argument);
+    }
+    for (ProductOpInterface op : getForwardProducts(func)) {
+      shardWeight(op);
+      if (splitsTokens && getStyle(op) == Style::Rowwise)
+        scatterTokens(op->getResult(0));
+    }
+  }
+
+private:
+  Style getStyle(ProductOpInterface op) const {
+    return mesh.getSize(tp) > 1 ? styles.lookup(op.getLayer())
+                                : Style::Replicated;
+  }
+
+  ShardingAttr getSharding(Value value, ArrayRef<Split> splits) {
+    return ShardingAttr::get(b.getContext(), getShape(value).size(), splits);
+  }
+
+  /// Splits `value` over dp along the batch, and over tp along `tokenDim`.
+  ShardingAttr getActivationSharding(Value value, std::optional<unsigned> batchDim,
+                                     std::optional<unsigned> tokenDim) {
+    SmallVector<Split> splits;
+    SmallVector<int64_t> extents(getShape(value));
+    auto add = [&](unsigned dim, StringAttr axis, const DimTrace &trace) {
+      int64_t chunk = std::max(trace.chunks.lookup({value, dim}),
+                               getEvenChunk(extents[dim], mesh.getSize(axis)));
+      splits.push_back({dim, axis, chunk});
+      extents[dim] = std::min(extents[dim], chunk);
+    };
+    if (batchDim && mesh.getSize(dp) > 1)
+      add(*batchDim, dp, batch);
+    if (tokenDim)
+      add(*tokenDim, tp, tokens);
+    return getSharding(value, splits);
+  }
+
+  void shardInput(BlockArgument input) {
+    unsigned rank = getShape(input).size();
+    std::optional<unsigned> batchDim = rank ? std::optional(0u) : std::nullopt;
+    ShardingAttr sharding = getActivationSharding(input, batchDim, {});
+    // The sequence is some dimension after the batch, or else the batch itself.
+    for (unsigned tried = 1; splitsTokens && tried <= rank; ++tried) {
+      unsigned dim = tried % rank;
+      ShardingAttr candidate = getActivationSharding(input, batchDim, dim);
+      DimTrace trace =
+          traceDims({{input, dim}}, candidate.getSplits(dim).back().chunk);
+      if (!reachesTokens(trace))
+        continue;
+      for (const auto &reached : trace.chunks)
+        tokens.chunks.insert(reached);
+      sharding = candidate;
+      break;
+    }
+    func.setArgAttr(input.getArgNumber(), attr::kSharding, sharding);
+  }
+
+  bool reachesTokens(const DimTrace &trace) const {
+    return llvm::any_of(getForwardProducts(func), [&](ProductOpInterface op) {
+      std::optional<unsigned> dim = trace.findDim(op.getLhs());
+      return getStyle(op) == Style::Colwise && dim &&
+             *dim + 1 < getShape(op.getLhs()).size();
+    });
+  }
+
+  /// The parameter that `value` is a cast or rearrangement of, or null.
+  BlockArgument findParam(Value value) const {
+    while (Operation *op = value.getDefiningOp()) {
+      if (op->getNumOperands() == 0 || isa<ReshardOp, ProductOpInterface>(op))
+        return {};
+      value = op->getOperand(0);
+    }
+    auto argument = cast<BlockArgument>(value);
+    return getArgumentPort(func, argument.getArgNumber()).role == Role::Param
+               ? argument
+               : nullptr;
+  }
+
+  void shardWeight(ProductOpInterface op) {
+    Value weight = op.getRhs();
+    BlockArgument param = findParam(weight);
+    if (weight.getDefiningOp<ReshardOp>() ||
+        (param && !planned.contains(param) &&
+         func.getArgAttr(param.getArgNumber(), attr::kSharding)))
+      return;
+
+    DimTrace trace;
+    int64_t granules = 0;
+    if (getStyle(op) != Style::Replicated) {
+      unsigned dim = getWeightDim(getStyle(op));
+      trace = traceGranule(weight, dim);
+      int64_t granule = trace.chunks.lookup({weight, dim});
+      granules =
+          getEvenChunk(getShape(weight)[dim], mesh.getSize(tp), granule) / granule;
+    }
+    auto getShardingAt = [&](Value value, std::optional<unsigned> dim) {
+      if (!dim)
+        return getSharding(value, {});
+      int64_t chunk = granules * trace.chunks.lookup({value, *dim});
+      return getSharding(value, Split{*dim, tp, chunk});
+    };
+    ShardingAttr wanted = getShardingAt(
+        weight, granules ? std::optional(getWeightDim(getStyle(op))) : std::nullopt);
+
+    // A parameter that two layers want in two ways, or that the trace reaches
+    // twice or never, is resharded for this one.
+    if (param && planned.insert(param).second) {
+      auto isReached = [&](unsigned dim) {
+        return trace.chunks.contains({param, dim});
+      };
+      auto dims = llvm::filter_to_vector(
+          llvm::seq<unsigned>(getShape(param).size()), isReached);
+      bool isDirect = dims.size() == 1 &&
+                      granules * trace.chunks.lookup({param, dims[0]}) >=
+                          getEvenChunk(getShape(param)[dims[0]], mesh.getSize(tp));
+      func.setArgAttr(
+          param.getArgNumber(), attr::kSharding,
+          getShardingAt(param, isDirect ? std::optional(dims[0]) : std::nullopt));
+      if (isDirect || !granules)
+        return;
+    }
+    b.setInsertionPoint(op);
+    op.getRhsMutable().set(ReshardOp::create(b, op.getLoc(), weight, wanted));
+  }
+
+  /// Asks for a rowwise layer's sum to be split along the tokens.
+  void scatterTokens(Value sum) {
+    while (sum.hasOneUse() &&
+           isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(*sum.user_begin()))
+      sum = sum.user_begin()->getResult(0);
+    unsigned rank = getShape(sum).size();
+    if (rank < 2)
+      return;
+    ShardingAttr sharding = getActivationSharding(
+        sum, batch.findDim(sum), tokens.findDim(sum).value_or(rank > 2));
+    b.setInsertionPointAfterValue(sum);
+    auto reshard = ReshardOp::create(b, sum.getLoc(), sum, sharding);
+    sum.replaceAllUsesExcept(reshard, reshard);
+  }
+
+  func::FuncOp func;
+  const StyleMap &styles;
+  Mesh mesh;
+  OpBuilder b;
+  StringAttr dp, tp;
+  bool splitsTokens;
+  DimTrace batch, tokens;
+  DenseSet<Value> planned;
+};
+
+LogicalResult declareMesh(ModuleOp module, StringRef text) {
+  FailureOr<Mesh> mesh = Mesh::parse(text, UnknownLoc::get(module.getContext()));
+  if (failed(mesh))
+    return failure();
+  if (mesh->getAxes().empty())
+    return success();
+  if (auto declared = module.getOps<MeshOp>(); !declared.empty()) {
+    if (Mesh::of(module).str() == mesh->str())
+      return success();
+    return (*declared.begin()).emitOpError()
+           << "differs from the mesh asked for, '" << text << "'";
+  }
+
+  for (auto func : module.getOps<func::FuncOp>())
+    if (isLocal(func) && mesh->getNumRanks() > 1)
+      return emitError(func.getLoc())
+             << "@" << func.getName() << " is partitioned for one rank already";
+
+  SmallVector<Attribute> names;
+  SmallVector<int64_t> sizes;
+  for (const Mesh::Axis &axis : mesh->getAxes()) {
+    names.push_back(axis.name);
+    sizes.push_back(axis.size);
+  }
+  auto b = OpBuilder::atBlockBegin(module.getBody());
+  MeshOp::create(b, module.getLoc(), b.getArrayAttr(names), sizes);
+  return success();
+}
+
+struct Plan : impl::PlanBase<Plan> {
+  using PlanBase::PlanBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(declareMesh(module, mesh)))
+      return signalPassFailure();
+    FailureOr<StyleMap> styles = chooseStyles(module, plan);
+    if (failed(styles))
+      return signalPassFailure();
+    for (auto func : module.getOps<func::FuncOp>())
+      if (!isLocal(func))
+        Planner(func, *styles, sequenceParallel).run();
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

@@ -1,0 +1,267 @@
+//===- Propagate.cpp - Gives every tensor a sharding ----------------------===//
+//
+// One walk in program order. An op with a sharded operand takes its layout from
+// its operands, the leader and the largest first, and reshards those that
+// disagree. Any other op waits until a user asks for its result, and then takes
+// the layout that suits that user; so shardings flow backwards into biases,
+// masks and constants.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Parallel/Layout.h"
+#include "fp8/Dialect/Analysis.h"
+#include "fp8/Passes.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_PROPAGATE
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
+
+bool isRead(OpOperand &operand) {
+  auto structured = dyn_cast<linalg::LinalgOp>(operand.getOwner());
+  return !structured || structured.payloadUsesValueFromOperand(&operand);
+}
+
+class Propagator {
+public:
+  /// `states` holds the shardings that all functions give their state.
+  Propagator(func::FuncOp func, llvm::StringMap<ShardingAttr> &states)
+      : func(func), states(states), mesh(Mesh::of(func)) {}
+
+  LogicalResult run() {
+    for (Operation &op : func.front().without_terminator()) {
+      op.removeAttr(attr::kSharding);
+      if (!isa<ReshardOp>(op) && !getShardingRule(&op))
+        return op.emitOpError("has no sharding rule");
+    }
+    for (BlockArgument argument : func.getArguments())
+      if (ShardingAttr stated = getStated(getArgumentPort(func, argument.getArgNumber())))
+        assign(argument, stated);
+
+    for (Operation &op : llvm::make_early_inc_range(func.front().without_terminator())) {
+      if (auto reshard = dyn_cast<ReshardOp>(op))
+        visitReshard(reshard);
+      else if (llvm::any_of(op.getOperands(), [&](Value operand) { return lookup(operand); }))
+        visit(&op);
+    }
+    visitReturn();
+
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
+      if (isOpTriviallyDead(&op))
+        op.erase();
+    for (BlockArgument argument : func.getArguments())
+      if (!lookup(argument))
+        assign(argument, getReplicated(argument));
+    return success();
+  }
+
+private:
+  ShardingAttr lookup(Value value) const { return shardings.lookup(value); }
+
+  static ShardingAttr getReplicated(Value value) {
+    return ShardingAttr::get(value.getContext(), getShape(value).size());
+  }
+
+  ShardingAttr getStated(const Port &port) const {
+    if (port.role == Role::State && states.contains(port.name))
+      return states.lookup(port.name);
+    return port.sharding ? port.sharding.resolve(port.type.getShape(), mesh)
+                         : nullptr;
+  }
+
+  void assign(BlockArgument argument, ShardingAttr sharding) {
+    shardings[argument] = sharding;
+    func.setArgAttr(argument.getArgNumber(), attr::kSharding, sharding);
+    Port port = getArgumentPort(func, argument.getArgNumber());
+    if (port.role == Role::State)
+      states[port.name] = sharding;
+  }
+
+  /// `value` under `wanted`, ready before `user`. A partial value is combined
+  /// once for all its users, and only then resharded.
+  Value require(Value value, ShardingAttr wanted, Operation *user) {
+    if (!lookup(value))
+      value = decide(value, wanted.withoutPartial());
+    if (lookup(value) != wanted)
+      value = reshard(value, lookup(value).withoutPartial(), user);
+    return reshard(value, wanted, user);
+  }
+
+  Value decide(Value value, ShardingAttr wanted) {
+    if (auto argument = dyn_cast<BlockArgument>(value)) {
+      assign(argument, wanted);
+      return value;
+    }
+    auto result = cast<OpResult>(value);
+    Operation *op = result.getOwner();
+    // Each user gets zeros of its own, which then cost no communication.
+    if (isSourceless(op))
+      op = OpBuilder(op).clone(*op);
+    visit(op, result.getResultNumber(), wanted);
+    return op->getResult(result.getResultNumber());
+  }
+
+  Value reshard(Value value, ShardingAttr wanted, Operation *user) {
+    if (lookup(value) == wanted)
+      return value;
+    ReshardOp &op = reshards[{value, wanted}];
+    if (!op) {
+      OpBuilder b(user);
+      op = ReshardOp::create(b, value.getLoc(), value, wanted);
+      shardings[op] = wanted;
+    } else if (user->isBeforeInBlock(op)) {
+      op->moveBefore(user);
+    }
+    return op;
+  }
+
+  void visitReshard(ReshardOp op) {
+    ShardingAttr wanted = op.getSharding().resolve(getShape(op), mesh);
+    op.replaceAllUsesWith(require(op.getInput(), wanted, op));
+    op.erase();
+  }
+
+  /// The axes over which a linear op can put off summing its operands.
+  ArrayRef<StringAttr> findDeferredSum(Operation *op) const {
+    SmallVector<ArrayRef<StringAttr>> axes;
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!isRead(operand))
+        continue;
+      ShardingAttr sharding = lookup(operand.get());
+      if (!sharding || sharding.getCombiner() != Combiner::Sum ||
+          !operand.get().hasOneUse() ||
+          getTensorType(operand.get()).getNumElements() !=
+              getTensorType(op->getResult(0)).getNumElements())
+        return {};
+      axes.push_back(sharding.getPartialAxes());
+    }
+    return !axes.empty() && llvm::all_equal(axes) ? axes.front()
+                                                  : ArrayRef<StringAttr>();
+  }
+
+  void adoptOperands(Operation *op, const ShardingRule &rule, Layout &layout) {
+    auto known = llvm::filter_to_vector(
+        llvm::seq(op->getNumOperands()),
+        [&](unsigned index) { return lookup(op->getOperand(index)); });
+    auto getPriority = [&](unsigned index) {
+      Value operand = op->getOperand(index);
+      return std::tuple(index == rule.leader,
+                        getTensorType(operand).getNumElements(),
+                        lookup(operand).getSplits().size());
+    };
+    llvm::stable_sort(known, [&](unsigned a, unsigned b) {
+      return getPriority(a) > getPriority(b);
+    });
+    for (unsigned index : known) {
+      layout.adopt(rule.operands[index], lookup(op->getOperand(index)));
+      if (index == rule.leader)
+        layout.settle(rule.operands[index]);
+    }
+  }
+
+  void visit(Operation *op, unsigned resultIndex = 0, ShardingAttr wanted = {}) {
+    MLIRContext *context = op->getContext();
+    ShardingRule rule = *getShardingRule(op);
+    Layout layout(rule, mesh);
+    ArrayRef<StringAttr> deferred;
+    if (rule.isLinear)
+      deferred = findDeferredSum(op);
+    layout.reserve(deferred);
+    if (wanted)
+      layout.adopt(rule.results[resultIndex], wanted);
+    adoptOperands(op, rule, layout);
+    auto defer = [&](ShardingAttr sharding) {
+      return deferred.empty() ? sharding
+                              : ShardingAttr::get(context, sharding.getRank(),
+                                                  sharding.getSplits(), deferred);
+    };
+
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!isTensor(operand.get()))
+        continue;
+      ShardingAttr sharding =
+          layout.getOperandSharding(context, operand.getOperandNumber());
+      noteGather(op, operand.get(), sharding);
+      operand.set(
+          require(operand.get(), isRead(operand) ? defer(sharding) : sharding, op));
+    }
+    // A body may read a captured tensor anywhere.
+    visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) {
+      if (!isTensor(use->get()))
+        return;
+      noteGather(op, use->get(), getReplicated(use->get()));
+      use->set(require(use->get(), getReplicated(use->get()), op));
+    });
+
+    SmallVector<Attribute> recorded;
+    for (OpResult result : op->getResults())
+      recorded.push_back(shardings[result] = defer(layout.getResultSharding(
+                             context, result.getResultNumber())));
+    op->setAttr(attr::kSharding, ArrayAttr::get(context, recorded));
+    if (auto product = dyn_cast<ProductOpInterface>(op))
+      reportStyle(product);
+  }
+
+  /// Gathers into a matmul are the plan's intent; others are worth knowing of.
+  void noteGather(Operation *op, Value operand, ShardingAttr needed) const {
+    if (!lookup(operand) || isa<ProductOpInterface>(op))
+      return;
+    for (const Split &split : lookup(operand).getSplits())
+      if (!llvm::is_contained(needed.getSplits(), split))
+        reportNote(op, op->getName().getStringRef() + " cannot keep dimension " +
+                           Twine(split.dim) + " split over " +
+                           split.axis.getValue() + ", so its operand is resharded");
+  }
+
+  void reportStyle(ProductOpInterface op) const {
+    if (op.getProduct() != Product::Forward)
+      return;
+    StringRef style = "replicated";
+    for (const Split &split : lookup(op.getRhs()).getSplits())
+      style = split.dim == 0 ? "colwise" : "rowwise";
+    reportLayer(func->getParentOfType<ModuleOp>(), op.getLayer(), "style", style);
+  }
+
+  /// A result that states no sharding keeps whatever splits it has.
+  void visitReturn() {
+    Operation *op = func.front().getTerminator();
+    for (OpOperand &result : op->getOpOperands()) {
+      unsigned index = result.getOperandNumber();
+      Port port = getResultPort(func, index);
+      if (!lookup(result.get()))
+        result.set(decide(result.get(), getReplicated(result.get())));
+      ShardingAttr sharding = getStated(port);
+      if (!sharding)
+        sharding = lookup(result.get()).withoutPartial();
+      if (port.role == Role::State)
+        for (BlockArgument argument : func.getArguments())
+          if (getArgumentPort(func, argument.getArgNumber()).name == port.name)
+            assign(argument, sharding);
+      result.set(require(result.get(), sharding, op));
+      func.setResultAttr(index, attr::kSharding, sharding);
+    }
+  }
+
+  func::FuncOp func;
+  llvm::StringMap<ShardingAttr> &states;
+  Mesh mesh;
+  DenseMap<Value, ShardingAttr> shardings;
+  DenseMap<std::pair<Value, Attribute>, ReshardOp> reshards;
+};
+
+struct Propagate : impl::PropagateBase<Propagate> {
+  void runOnOperation() override {
+    llvm::StringMap<ShardingAttr> states;
+    for (auto func : getOperation().getOps<func::FuncOp>())
+      if (!isLocal(func) && failed(Propagator(func, states).run()))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

@@ -1,0 +1,168 @@
+//===- Compile.cpp - From an MLIR file to a program -----------------------===//
+
+#include "fp8/Compile.h"
+#include "Pipelines/Serialize.h"
+#include "fp8/Pipelines.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace mlir::fp8 {
+namespace {
+
+class Compiler {
+public:
+  Compiler(MLIRContext &context, const CompileOptions &options)
+      : options(options), nowhere(UnknownLoc::get(&context)) {}
+
+  LogicalResult run(llvm::SourceMgr &sources) {
+    if (!options.report.empty() && !StringRef(options.report).ends_with(".json"))
+      return emitError(nowhere) << "the report '" << options.report
+                                << "' must be a .json file";
+    if (failed(parse(sources)) || failed(runStages()))
+      return failure();
+    FailureOr<SmallVector<Binary>> binaries = generateCode();
+    if (failed(binaries))
+      return failure();
+    FailureOr<fb::ProgramT> program = describeProgram(*module, *binaries);
+    if (failed(program))
+      return failure();
+
+    if (!options.report.empty() &&
+        failed(write(options.report, writeReport(*module, *program))))
+      return failure();
+    if (succeeded(write(options.output, serialize(*program))))
+      return success();
+    (void)llvm::sys::fs::remove(options.report);
+    return failure();
+  }
+
+private:
+  LogicalResult parse(llvm::SourceMgr &sources) {
+    auto file = llvm::MemoryBuffer::getFileOrSTDIN(options.input);
+    if (!file)
+      return emitError(nowhere) << "cannot read '" << options.input
+                                << "': " << file.getError().message();
+    StringRef text = (*file)->getBuffer();
+    text.consume_front("\xEF\xBB\xBF");
+    sources.AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier()), SMLoc());
+    module = parseSourceFile<ModuleOp>(sources, nowhere.getContext());
+    if (!module)
+      return failure();
+    if (llvm::none_of(module->getOps<func::FuncOp>(), [](func::FuncOp func) {
+          return func.isPublic() && getEntryName(func) == "main";
+        }))
+      return emitError(nowhere) << "'" << options.input << "' has no public func.func @main";
+    return success();
+  }
+
+  LogicalResult runStages() {
+    // The stages before fusion leave their own output as it is; fusion does not.
+    auto fusedFor = module.get()->getAttrOfType<StringAttr>(attr::kTarget);
+    StringRef name = options.target;
+    if (name.empty())
+      name = fusedFor ? fusedFor.getValue() : "cpu";
+    FailureOr<Target> parsed = Target::parse(name, nowhere);
+    FailureOr<Mesh> mesh = Mesh::parse(options.mesh, nowhere);
+    if (failed(parsed) || failed(mesh))
+      return failure();
+    target = *parsed;
+    if (fusedFor && (fusedFor != name || !getKernelModule(*module)))
+      return emitError(nowhere) << "the input is " << (fusedFor == name ? "half " : "")
+                                << "fused for " << fusedFor.getValue()
+                                << ", and cannot be compiled for " << name;
+
+    int64_t replicas = (mesh->getAxes().empty() ? Mesh::of(*module) : *mesh).getSize("dp");
+    PlanOptions plan{options.mesh, options.plan, options.sequenceParallel};
+    using Build = std::function<void(OpPassManager &)>;
+    std::pair<StringRef, Build> stages[] = {
+        {"1-raise", [&](OpPassManager &passes) {
+           fusedFor ? passes.addPass(createCheckInput()) : buildRaise(passes);
+         }},
+        {"2-quantize", [&](OpPassManager &passes) {
+           passes.addPass(createQuantize(
+               {options.recipe, options.skip, options.globalScales ? 1 : replicas}));
+         }},
+        {"3-parallelize", [&](OpPassManager &passes) { buildParallelize(passes, plan); }},
+        {"4-fuse", [&](OpPassManager &passes) {
+           if (!fusedFor)
+             buildFuse(passes, name, options.fuse);
+         }},
+        {"5-schedule", buildSchedule},
+        {"6-codegen", [&](OpPassManager &passes) { buildCodegen(passes, target.isGpu()); }},
+    };
+    for (auto &[stage, build] : stages) {
+      PassManager passes(module.get()->getName());
+      build(passes);
+      if (failed(passes.run(*module)) ||
+          (!options.dumpDir.empty() && failed(dump(stage + ".mlir", print()))))
+        return failure();
+    }
+    return success();
+  }
+
+  FailureOr<SmallVector<Binary>> generateCode() {
+    Operation *kernels = getKernelModule(*module);
+    if (kernels->getRegion(0).getOps().empty())
+      return SmallVector<Binary>();
+    FailureOr<SmallVector<Binary>> binaries =
+        target.isGpu() ? generateGpuCode(kernels, target) : generateCpuCode(kernels);
+    if (failed(binaries) || options.dumpDir.empty())
+      return binaries;
+    if (failed(dump("kernels.ll", binaries->front().llvmIr)) ||
+        (target.isGpu() && failed(dump("kernels.ptx", binaries->front().code))))
+      return failure();
+    return binaries;
+  }
+
+  std::string print() {
+    std::string text;
+    llvm::raw_string_ostream(text) << *module << "\n";
+    return text;
+  }
+
+  LogicalResult dump(const Twine &name, StringRef contents) {
+    if (std::error_code error = llvm::sys::fs::create_directories(options.dumpDir))
+      return emitError(nowhere) << "cannot create '" << options.dumpDir
+                                << "': " << error.message();
+    return write((options.dumpDir + "/" + name).str(), contents);
+  }
+
+  /// The file appears whole, or not at all.
+  LogicalResult write(StringRef path, StringRef contents) {
+    if (llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &stream) {
+          stream << contents;
+          return llvm::Error::success();
+        }))
+      return emitError(nowhere) << "cannot write '" << path << "': "
+                                << llvm::errorToErrorCode(std::move(error)).message();
+    return success();
+  }
+
+  const CompileOptions &options;
+  Location nowhere;
+  OwningOpRef<ModuleOp> module;
+  Target target;
+};
+
+} // namespace
+
+bool compileFile(const CompileOptions &options) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.printOpOnDiagnostic(false);
+
+  llvm::SourceMgr sources;
+  SourceMgrDiagnosticHandler withPlace(sources, &context);
+  ScopedDiagnosticHandler withoutPlace(&context, [](Diagnostic &diagnostic) {
+    if (!isa<UnknownLoc>(diagnostic.getLocation()))
+      return failure();
+    llvm::errs() << "fp8-compile: error: " << diagnostic << "\n";
+    return success();
+  });
+  return succeeded(Compiler(context, options).run(sources));
+}
+
+} // namespace mlir::fp8

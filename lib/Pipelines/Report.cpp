@@ -1,0 +1,135 @@
+//===- Report.cpp - The JSON report on a compiled program -----------------===//
+//
+// Counts come from the program itself, so they are what the runtime will do.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Pipelines/Serialize.h"
+#include "llvm/Support/JSON.h"
+
+namespace mlir::fp8 {
+namespace {
+
+using Json = llvm::json::OStream;
+
+SmallVector<const fb::StepT *> getSteps(const fb::ScheduleT &schedule,
+                                        const fb::SequenceT &sequence) {
+  SmallVector<const fb::StepT *> steps;
+  for (const auto &call : sequence.calls)
+    for (const auto &step : schedule.functions[call->function]->steps)
+      steps.push_back(step.get());
+  return steps;
+}
+
+/// What a rank holds during a call: the arena, prepared weights, and its parts
+/// of the tensors that the function takes and gives.
+int64_t getPeakBytes(ModuleOp module, const fb::ScheduleT &schedule) {
+  int64_t bytes = 0;
+  for (const auto &prepared : schedule.prepared)
+    bytes += prepared->bytes;
+  for (auto func : module.getOps<func::FuncOp>()) {
+    if (getEntryName(func) != "main" ||
+        !llvm::is_contained(getRanks(func), int64_t{schedule.ranks.front()}))
+      continue;
+    bytes += func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
+    for (unsigned index : llvm::seq(func.getNumArguments()))
+      if (Port port = getArgumentPort(func, index); port.role != Role::Prepared)
+        bytes += getTensorBytes(port.type);
+    for (unsigned index : llvm::seq(func.getNumResults()))
+      if (Port port = getResultPort(func, index); port.role == Role::Output)
+        bytes += getTensorBytes(port.type);
+    for (auto constant : func.getOps<arith::ConstantOp>())
+      bytes += getTensorBytes(getTensorType(constant));
+  }
+  return bytes;
+}
+
+std::string fixed(StringRef text) { return llvm::json::fixUTF8(text); }
+
+void writeCollectives(Json &json, const fb::ProgramT &program,
+                      ArrayRef<const fb::StepT *> steps) {
+  for (const fb::StepT *step : steps) {
+    const fb::CollectiveT *collective = step->action.AsCollective();
+    if (!collective)
+      continue;
+    int64_t bytes = 0;
+    for (const fb::Slice &source : collective->sources)
+      bytes += source.bytes();
+    json.object([&] {
+      json.attribute("op", llvm::convertToSnakeFromCamelCase(
+                               fb::EnumNameCollectiveKind(collective->kind)));
+      json.attribute("axis", fixed(program.mesh[collective->axis]->name));
+      json.attribute("dtype", StringRef(fb::EnumNameDType(collective->dtype)).lower());
+      json.attribute("bytes", bytes);
+      json.attribute("origin", fixed(step->label));
+    });
+  }
+}
+
+/// A layer that arrived quantized or partitioned has no recipe or style of ours.
+void writeLayers(Json &json, ModuleOp module) {
+  auto rows = module->getAttrOfType<ArrayAttr>(attr::kLayers);
+  SetVector<StringRef> names;
+  llvm::StringMap<DictionaryAttr> recorded;
+  for (Attribute row : rows ? rows.getValue() : ArrayRef<Attribute>())
+    if (auto name = cast<DictionaryAttr>(row).getAs<StringAttr>("name")) {
+      names.insert(name);
+      recorded[name] = cast<DictionaryAttr>(row);
+    }
+  names.insert_range(getLayerNames(module));
+
+  for (StringRef name : names)
+    json.object([&] {
+      json.attribute("name", fixed(name));
+      for (StringRef key : {"recipe", "style"}) {
+        DictionaryAttr row = recorded.lookup(name);
+        StringAttr value = row ? row.getAs<StringAttr>(key) : nullptr;
+        json.attribute(key, value ? fixed(value) : "custom");
+      }
+    });
+}
+
+} // namespace
+
+std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
+  const fb::ScheduleT &busiest =
+      **llvm::max_element(program.schedules, [&](const auto &a, const auto &b) {
+        return getPeakBytes(module, *a) < getPeakBytes(module, *b);
+      });
+  auto main = llvm::find_if(program.entries,
+                            [](const auto &entry) { return entry->name == "main"; });
+  auto steps = getSteps(busiest, *busiest.entries[main - program.entries.begin()]);
+  auto count = [&](fb::Action action) -> int64_t {
+    return llvm::count_if(
+        steps, [&](const fb::StepT *step) { return step->action.type == action; });
+  };
+
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  Json json(stream, /*IndentSize=*/2);
+  json.object([&] {
+    json.attribute("target", program.target);
+    json.attributeObject("mesh", [&] {
+      for (const auto &axis : program.mesh)
+        json.attribute(fixed(axis->name), axis->size);
+    });
+    json.attribute("rank_classes", program.schedules.size());
+    json.attribute("rank", busiest.ranks.front());
+    json.attribute("peak_bytes", getPeakBytes(module, busiest));
+    json.attribute("kernels", count(fb::Action::Launch) + count(fb::Action::Matmul));
+    json.attribute("matmuls", count(fb::Action::Matmul));
+    json.attributeArray("layers", [&] { writeLayers(json, module); });
+    json.attributeArray("collectives", [&] { writeCollectives(json, program, steps); });
+    json.attributeArray("collectives_at_load", [&] {
+      writeCollectives(json, program, getSteps(busiest, *busiest.prepare));
+    });
+    json.attributeArray("notes", [&] {
+      if (auto notes = module->getAttrOfType<ArrayAttr>(attr::kNotes))
+        for (StringRef note : notes.getAsValueRange<StringAttr>())
+          json.value(fixed(note));
+    });
+  });
+  return text + "\n";
+}
+
+} // namespace mlir::fp8

@@ -1,0 +1,33 @@
+//===- Serialize.h - From a scheduled module to a .fp8x file ----*- C++ -*-===//
+
+#ifndef FP8_LIB_PIPELINES_SERIALIZE_H
+#define FP8_LIB_PIPELINES_SERIALIZE_H
+
+#include "fp8/Codegen.h"
+#include "fp8/Dialect/Program.h"
+#include "program_generated.h"
+
+namespace mlir::fp8 {
+
+namespace fb = ::fp8::fb;
+
+FailureOr<fb::ProgramT> describeProgram(ModuleOp module, ArrayRef<Binary> binaries);
+
+/// The bytes of the file.
+std::string serialize(const fb::ProgramT &program);
+
+/// The JSON report on `program`, which describes `module`.
+std::string writeReport(ModuleOp module, const fb::ProgramT &program);
+
+//===--- Shared by the parts of describeProgram ---------------------------===//
+
+fb::DType getDType(Type elementType);
+
+/// Describes the steps of `func`. `locate` gives the place of any tensor in it.
+FailureOr<std::unique_ptr<fb::FunctionT>>
+describeFunction(func::FuncOp func, const llvm::StringMap<unsigned> &kernelIndices,
+                 function_ref<fb::Slice(Value)> locate);
+
+} // namespace mlir::fp8
+
+#endif // FP8_LIB_PIPELINES_SERIALIZE_H

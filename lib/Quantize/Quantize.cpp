@@ -1,0 +1,144 @@
+//===- Quantize.cpp - Applies recipes to linear layers --------------------===//
+
+#include "Quantize/Recipe.h"
+#include "fp8/Dialect/Analysis.h"
+#include "fp8/Dialect/Builders.h"
+#include "fp8/Dialect/Options.h"
+#include "fp8/Passes.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_QUANTIZE
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+using RecipeMap = llvm::StringMap<const Recipe *>;
+
+/// Each layer's recipe. Later overrides win, and `skip` wins over all.
+FailureOr<RecipeMap> chooseRecipes(ModuleOp module, StringRef recipes,
+                                   StringRef skip) {
+  Location loc = UnknownLoc::get(module.getContext());
+  RecipeMap chosen;
+  auto choose = [&](const FailureOr<SmallVector<StringRef>> &layers,
+                    StringRef name) {
+    const Recipe *recipe = findRecipe(name, loc);
+    if (!recipe || failed(layers))
+      return failure();
+    for (StringRef layer : *layers)
+      chosen[layer] = recipe;
+    return success();
+  };
+
+  SmallVector<StringRef> items = splitList(recipes);
+  bool hasDefault = !items.empty() && !items.front().contains('=');
+  if (failed(choose(getLayerNames(module),
+                    hasDefault ? items.front() : "tensorwise")))
+    return failure();
+  for (StringRef item : ArrayRef(items).drop_front(hasDefault)) {
+    if (!item.contains('='))
+      return emitError(loc) << "recipe: '" << item
+                            << "' comes after the first, so it needs the form "
+                               "LAYERS=RECIPE";
+    auto [pattern, name] = item.rsplit('=');
+    if (failed(choose(matchLayers(module, pattern.trim(), "recipe"), name.trim())))
+      return failure();
+  }
+  for (StringRef pattern : splitList(skip))
+    if (failed(choose(matchLayers(module, pattern, "skip"), "none")))
+      return failure();
+  return chosen;
+}
+
+/// The scheme's block for an operand of `rank` dimensions. Of several token
+/// dimensions, a block runs along the last, unless it spans them all.
+SmallVector<int64_t> getBlock(const Scheme &scheme, Product product, bool isLhs,
+                              unsigned rank) {
+  SmallVector<int64_t> block;
+  for (unsigned dim : llvm::seq(rank)) {
+    int64_t extent =
+        isContracted(product, isLhs, dim, rank) ? scheme.depth : scheme.rows;
+    block.push_back(extent == kWholeDim || dim + 2 >= rank ? extent : 1);
+  }
+  return block;
+}
+
+/// Ends an activation's blocks where the batch groups end.
+void confineToGroups(LinearOp op, Value activation, const DimTrace &batch,
+                     MutableArrayRef<int64_t> block) {
+  std::optional<unsigned> dim = batch.findDim(activation);
+  if (dim && *dim + 1 < block.size()) {
+    if (block[*dim] == kWholeDim)
+      block[*dim] = batch.chunks.lookup({activation, *dim});
+  } else if (llvm::is_contained(block.drop_back(), kWholeDim)) {
+    reportNote(op, "its tokens do not follow the batch, so all batch groups "
+                   "share their scales");
+  }
+}
+
+Scaled quantizeOperand(LocBuilder &b, LinearOp op, bool isLhs,
+                       const std::optional<Scheme> &scheme,
+                       const std::optional<DimTrace> &batch) {
+  Value input = isLhs ? op.getLhs() : op.getRhs();
+  if (!scheme)
+    return {input};
+  RankedTensorType type = getTensorType(input);
+  SmallVector<int64_t> block =
+      getBlock(*scheme, op.getProduct(), isLhs, type.getRank());
+  if (batch && (isLhs || op.getProduct() == Product::WeightGrad))
+    confineToGroups(op, input, *batch, block);
+
+  FloatType format = scheme->getFormat(b.getContext());
+  auto amax = AmaxOp::create(b, input, block);
+  auto scale =
+      ScaleOp::create(b, scheme->rule, amax, format, APFloat(scheme->floor));
+  Value codes = CastOp::create(b, type.clone(format), input,
+                               scale.getQuantize(), amax.getBlockAttr());
+  return {codes, scale.getDequantize(), amax.getBlockAttr()};
+}
+
+struct Quantize : impl::QuantizeBase<Quantize> {
+  using QuantizeBase::QuantizeBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<RecipeMap> recipes = chooseRecipes(module, recipe, skip);
+    if (failed(recipes))
+      return signalPassFailure();
+    if (batchGroups < 1) {
+      emitError(module.getLoc(), "batch-groups must be positive");
+      return signalPassFailure();
+    }
+
+    IRRewriter rewriter(module);
+    for (auto func : module.getOps<func::FuncOp>()) {
+      std::optional<DimTrace> batch;
+      if (batchGroups > 1 && !isLocal(func))
+        batch = traceBatch(func, batchGroups);
+
+      // The trace names values, so all stay until it has been read.
+      SmallVector<std::pair<LinearOp, Value>> replacements;
+      for (auto op : func.getOps<LinearOp>()) {
+        const Recipe &chosen = *recipes->lookup(op.getLayer());
+        const Recipe::Operands &schemes = chosen[op.getProduct()];
+        reportLayer(module, op.getLayer(), "recipe", chosen.name);
+        LocBuilder b(NameLoc::get(op.getLayerAttr(), op.getLoc()), op);
+        Scaled lhs = quantizeOperand(b, op, true, schemes.lhs, batch);
+        Scaled rhs = quantizeOperand(b, op, false, schemes.rhs, batch);
+        replacements.emplace_back(
+            op, ScaledMatmulOp::create(b, op.getType(), op.getLayer(),
+                                       op.getProduct(), lhs, rhs, op.getBias()));
+      }
+      for (auto [op, matmul] : replacements)
+        rewriter.replaceOp(op, matmul);
+
+      DominanceInfo dominance;
+      eliminateCommonSubExpressions(rewriter, dominance, func);
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

@@ -1,0 +1,3 @@
+//===- Upstream.cpp - Gives the precompiled header a target ---------------===//
+
+#include "Upstream.h"

@@ -1,0 +1,124 @@
+"""Compiles and runs programs through the commands, on any target."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("FP8_BUILD_DIR", ROOT / "build"))
+
+
+def command(name, *args, env=None, stdin=None):
+    return subprocess.run(
+        [BUILD / "bin" / name, *map(str, args)],
+        env=os.environ | (env or {}),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def succeed(process):
+    assert process.returncode == 0, process.stderr
+    assert not process.stderr
+    return process.stdout
+
+
+def save(tensors, path):
+    save_file({name: value.contiguous().clone() for name, value in tensors.items()}, path)
+    return path
+
+
+@dataclass
+class Program:
+    folder: Path
+
+    @property
+    def path(self):
+        return self.folder / "model.fp8x"
+
+    @property
+    def report(self):
+        return json.loads((self.folder / "report.json").read_text())
+
+    @property
+    def ranks(self):
+        return math.prod(self.report["mesh"].values())
+
+
+class Compiler:
+    """Keeps programs in a folder, by source and flags, so that they can run elsewhere."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def __call__(self, source, *flags):
+        key = hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:24]
+        program = Program(self.folder / key)
+        if not program.folder.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            new = Path(tempfile.mkdtemp(dir=self.folder))
+            outputs = ["-o", new / "model.fp8x", "--report", new / "report.json", "--dump-dir", new]
+            succeed(command("fp8-compile", "-", *flags, *outputs, stdin=source))
+            try:
+                new.rename(program.folder)
+            except OSError:  # Another worker has just compiled the same.
+                shutil.rmtree(new)
+        return program
+
+
+@dataclass
+class Target:
+    """The CPU, a simulated GPU or a real one, as one test sees it."""
+
+    arch: str
+    is_simulated: bool
+    compiler: Compiler
+    scratch: Path
+    gpus: int = 8
+
+    @property
+    def is_gpu(self):
+        return self.arch != "cpu"
+
+    def compile(self, source, *flags):
+        return self.compiler(source, "--target", self.arch, *flags)
+
+    def environment(self, program):
+        if not self.is_simulated:
+            return {"FP8RT_POISON": "1"}
+        # The simulator finds reads of unwritten memory by itself.
+        return {
+            "LD_LIBRARY_PATH": str(BUILD / "simulator"),
+            "FP8SIM_ARCH": self.arch,
+            "FP8SIM_KERNELS": str(program.folder),
+        }
+
+    def execute(self, program, inputs, weights=None, *flags, env=None):
+        """Gives the outputs by name, and what fp8-run printed."""
+        if self.is_gpu and program.ranks > self.gpus:
+            pytest.skip(f"needs {program.ranks} GPUs")
+        output = self.scratch / "outputs.safetensors"
+        output.unlink(missing_ok=True)
+        args = [program.path, "-o", output, "--timeout", 60, *flags]
+        args += ["--inputs", save(inputs, self.scratch / "inputs.safetensors")]
+        args += ["--weights", save(weights or {}, self.scratch / "weights.safetensors")]
+        printed = succeed(command("fp8-run", *args, env=self.environment(program) | (env or {})))
+        return {name: value.clone() for name, value in load_file(output).items()}, printed
+
+    def run(self, source, inputs, weights=None, flags=(), run_flags=()):
+        return self.execute(self.compile(source, *flags), inputs, weights, *run_flags)[0]
+
+    def limit(self, decibels):
+        """The least accuracy to ask of a result that passed through a float8 matmul."""
+        return decibels
