@@ -1,19 +1,44 @@
-# Finds the parts of CUDA that the build reads: headers for the runtime, and
-# libdevice for the compiler. Nothing links against CUDA. scripts/setup fills
-# .cuda/ from NVIDIA's PyPI packages with whatever the machine lacks.
-set(cuda_roots
-  $ENV{CUDA_HOME} /usr/local/cuda
-  ${PROJECT_SOURCE_DIR}/.cuda/nvidia/cu13
-  ${PROJECT_SOURCE_DIR}/.cuda/nvidia/nccl)
+# Finds the parts of CUDA that the build reads: headers for the runtime,
+# libdevice for the compiler, and ptxas for the tests. Nothing links against
+# CUDA. All come from one folder, so that versions never mix: the machine's
+# toolkit if it has them all, or else .cuda/. scripts/setup runs this file as a
+# script, and fills .cuda/ if it fails.
+cmake_minimum_required(VERSION 3.25)
 
-find_path(FP8_CUDA_INCLUDE_DIR cublasLt.h
-  HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
-find_path(FP8_NCCL_INCLUDE_DIR nccl.h
-  HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
-find_file(FP8_LIBDEVICE libdevice.10.bc
-  HINTS ${cuda_roots} PATH_SUFFIXES nvvm/libdevice REQUIRED)
-find_program(FP8_PTXAS ptxas HINTS ${cuda_roots} PATH_SUFFIXES bin)
+function(fp8_check_cuda_root is_fit root)
+  set(${is_fit} FALSE PARENT_SCOPE)
+  foreach(part include/cuda.h include/cublasLt.h include/nccl.h
+               nvvm/libdevice/libdevice.10.bc bin/ptxas)
+    if(NOT EXISTS ${root}/${part})
+      return()
+    endif()
+  endforeach()
+  file(STRINGS ${root}/include/cuda.h cuda REGEX "^#define CUDA_VERSION ")
+  file(STRINGS ${root}/include/nccl.h nccl REGEX "^#define NCCL_VERSION_CODE ")
+  string(REGEX MATCH "[0-9]+" nccl "${nccl}")
+  if(cuda MATCHES " 13[0-9][0-9][0-9]$" AND nccl GREATER_EQUAL 22800)
+    set(${is_fit} TRUE PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(toolkit /usr/local/cuda)
+if(DEFINED ENV{CUDA_HOME})
+  set(toolkit $ENV{CUDA_HOME})
+endif()
+find_path(cuda_root include/cuda.h
+  PATHS ${toolkit} ${CMAKE_CURRENT_LIST_DIR}/../.cuda
+  VALIDATOR fp8_check_cuda_root NO_DEFAULT_PATH NO_CACHE)
+if(NOT cuda_root)
+  message(FATAL_ERROR "${toolkit} lacks CUDA 13 or NCCL 2.28. Set CUDA_HOME, "
+                      "or run scripts/setup, which fetches what is needed.")
+endif()
+if(CMAKE_SCRIPT_MODE_FILE)
+  return()
+endif()
+
+file(REAL_PATH ${cuda_root} cuda_root)
+set(FP8_LIBDEVICE ${cuda_root}/nvvm/libdevice/libdevice.10.bc CACHE INTERNAL "")
+set(FP8_PTXAS ${cuda_root}/bin/ptxas CACHE INTERNAL "")
 
 add_library(fp8-cuda-headers INTERFACE)
-target_include_directories(fp8-cuda-headers SYSTEM INTERFACE
-  ${FP8_CUDA_INCLUDE_DIR} ${FP8_NCCL_INCLUDE_DIR})
+target_include_directories(fp8-cuda-headers SYSTEM INTERFACE ${cuda_root}/include)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,6 +38,28 @@ def succeed(process):
 def save(tensors, path):
     save_file({name: value.contiguous().clone() for name, value in tensors.items()}, path)
     return path
+
+
+def tensor_core_decibels(oracle, device):
+    """How close `oracle` comes to its exact value when torch._scaled_mm sums the products."""
+
+    def exact(a, a_scale, b, b_scale):
+        return ((a.double() * a_scale) @ (b.double() * b_scale).T).float()
+
+    def pad(codes):
+        rows, columns = codes.shape
+        padded = torch.nn.functional.pad(codes.float(), (0, -columns % 16, 0, -rows % 16))
+        return padded.to(codes.dtype).contiguous().to(device)
+
+    def scaled_mm(a, a_scale, b, b_scale):
+        # Scaling afterwards works on every architecture, and leaves the sums as they are.
+        one = torch.ones((), device=device)
+        sums = torch._scaled_mm(pad(a), pad(b).T, one, one, out_dtype=torch.float32)
+        return (sums.cpu()[: len(a), : len(b)].double() * a_scale * b_scale.T).float()
+
+    expected, actual = oracle(exact).double(), oracle(scaled_mm).double()
+    error = (actual - expected).norm().item()
+    return 20 * math.log10(expected.norm().item() / error) if error else math.inf
 
 
 @dataclass
@@ -119,6 +142,13 @@ class Target:
     def run(self, source, inputs, weights=None, flags=(), run_flags=()):
         return self.execute(self.compile(source, *flags), inputs, weights, *run_flags)[0]
 
-    def limit(self, decibels):
-        """The least accuracy to ask of a result that passed through a float8 matmul."""
-        return decibels
+    def limit(self, decibels, oracle):
+        """The least accuracy to ask of a result that passed through a float8 matmul.
+
+        `oracle(matmul)` computes the expected tensor with `matmul(a, a_scale, b, b_scale)`, which
+        gives a @ b.T in f32 from codes and their dequantization scales, [1, 1] or [rows, 1].
+        """
+        if not self.is_gpu or self.is_simulated:
+            return decibels
+        # Tensor cores keep fewer bits of a sum than f32. Allow one bit less than PyTorch gets.
+        return min(decibels, tensor_core_decibels(oracle, "cuda") - 6)
