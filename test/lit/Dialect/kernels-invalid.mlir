@@ -1,0 +1,92 @@
+// RUN: fp8-opt %s --split-input-file --verify-diagnostics
+
+func.func @view_count(%x: tensor<8x32xf32>) {
+  // expected-error @+1 {{have same element count}}
+  %y = fp8.view %x : tensor<8x32xf32> -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @pack_c1_rank(%x: tensor<8xf32>) {
+  // expected-error @+1 {{must turn a plain matrix into a #fp8.packed one}}
+  %y = fp8.pack %x : tensor<8xf32> -> tensor<8xf32, #fp8.packed>
+  return
+}
+
+// -----
+
+func.func @pack_c1_encoding(%x: tensor<8x32xf32>) {
+  // expected-error @+1 {{must turn a plain matrix into a #fp8.packed one}}
+  %y = fp8.pack %x : tensor<8x32xf32> -> tensor<8x32xf32>
+  return
+}
+
+// -----
+
+func.func @launch_c1_missing(%x: tensor<8x32xf32>) {
+  // expected-error @+1 {{names no kernel: @kernels::@absent}}
+  fp8.launch @kernels::@absent(%x) : (tensor<8x32xf32>) -> ()
+  return
+}
+
+// -----
+
+func.func private @kernel(memref<256xf32>)
+func.func @launch_c1_types(%x: tensor<8x32xf32>) {
+  // expected-error @+1 {{passes ('memref<256xf32>', 'memref<8xf32>') to a kernel that takes ('memref<256xf32>')}}
+  %y = fp8.launch @kernel(%x) : (tensor<8x32xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @wait_for_none() {
+  // expected-error @+1 {{whose value is positive}}
+  fp8.wait 0
+  return
+}
+
+// -----
+
+func.func @parallel_c1_index(%x: f32) {
+  // expected-error @+1 {{needs a body that takes an index and yields its results}}
+  fp8.parallel 8 {
+  ^bb0(%i: i32):
+    fp8.yield
+  }
+  return
+}
+
+// -----
+
+func.func @parallel_c1_yield(%x: f32) {
+  // expected-error @+1 {{needs a body that takes an index and yields its results}}
+  fp8.parallel 8 {
+  ^bb0(%i: index):
+    fp8.yield %x : f32
+  }
+  return
+}
+
+// -----
+
+func.func @parallel_c2_unknown(%x: f32) {
+  // expected-error @+1 {{needs a known fold for each result}}
+  %y = fp8.parallel 8 fold ["subf"] -> f32 {
+  ^bb0(%i: index):
+    fp8.yield %x : f32
+  }
+  return
+}
+
+// -----
+
+func.func @parallel_c2_count(%x: f32) {
+  // expected-error @+1 {{needs a known fold for each result}}
+  %y = fp8.parallel 8 fold ["addf", "addf"] -> f32 {
+  ^bb0(%i: index):
+    fp8.yield %x : f32
+  }
+  return
+}
