@@ -1,4 +1,4 @@
-// RUN: fp8-opt %s --fp8-legalize-collectives | FileCheck %s
+// RUN: fp8-opt %s --fp8-legalize-collectives --cse | FileCheck %s
 
 fp8.mesh ["tp"] = [2]
 
