@@ -4,14 +4,18 @@ import os
 
 import pytest
 import torch
-from harness import Compiler, Target
+from gpus import Gpus, find_gpus
+from harness import BUILD, Compiler, Target
+
+TARGETS = ["cpu", "sim_89", "sim_90", "sim_100", "gpu"]
 
 torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--targets", help="only these, of cpu, sim_89, sim_90, sim_100 and gpu")
+    parser.addoption("--targets", help=f"only the tests on some of {','.join(TARGETS)}")
     parser.addoption("--programs", help="keep compiled programs here, and reuse them")
+    parser.addoption("--no-gpu-sharing", action="store_true", help="skip if ranks outnumber GPUs")
 
 
 def pytest_configure(config):
@@ -21,16 +25,27 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "target" not in metafunc.fixturenames:
-        return
-    has = metafunc.definition.get_closest_marker
-    names = [] if has("gpu_only") else ["cpu"]
-    if not has("cpu_only"):
-        names += ["sim_89", "sim_90", "sim_100"] if has("every_arch") else ["sim_90"]
-        names += ["gpu"] * torch.cuda.is_available()
-    if chosen := metafunc.config.getoption("targets"):
-        names = [name for name in names if name in chosen.split(",")]
-    metafunc.parametrize("target", names, indirect=True)
+    if "target" in metafunc.fixturenames:
+        present = [name for name in TARGETS if name != "gpu" or find_gpus()]
+        metafunc.parametrize("target", present, indirect=True)
+
+
+def target_of(item):
+    return item.callspec.params.get("target") if hasattr(item, "callspec") else None
+
+
+def suits_its_target(item):
+    target, has = target_of(item), item.get_closest_marker
+    if target in (None, "cpu"):
+        return target is None or not has("gpu_only")
+    return not has("cpu_only") and (target in ("sim_90", "gpu") or has("every_arch"))
+
+
+def pytest_collection_modifyitems(config, items):
+    """Only here are the marks of a test's other parameters known."""
+    items[:] = filter(suits_its_target, items)
+    if chosen := config.getoption("targets"):
+        items[:] = [item for item in items if target_of(item) in chosen.split(",")]
 
 
 @pytest.fixture(scope="session")
@@ -42,11 +57,13 @@ def compiler(request, tmp_path_factory):
 
 @pytest.fixture
 def target(request, compiler, tmp_path):
+    if request.param == "cpu":
+        return Target(None, False, compiler, tmp_path)
     if request.param == "gpu":
-        major, minor = torch.cuda.get_device_capability()
-        return Target(f"sm_{major}{minor}", False, compiler, tmp_path, torch.cuda.device_count())
-    is_simulated = request.param != "cpu"
-    return Target(request.param.replace("sim", "sm"), is_simulated, compiler, tmp_path)
+        may_share = not request.config.getoption("no_gpu_sharing")
+        return Target(find_gpus(), False, compiler, tmp_path, may_share)
+    simulated = Gpus(request.param.replace("sim", "sm"), 8, BUILD / "simulator")
+    return Target(simulated, True, compiler, tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,13 @@ import os
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
+from gpus import Gpus, sharing_environment
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -89,6 +91,7 @@ class Compiler:
         key = hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:24]
         program = Program(self.folder / key)
         if not program.folder.exists():
+            assert (BUILD / "bin" / "fp8-compile").exists(), f"no compiler, and no program {key}"
             self.folder.mkdir(parents=True, exist_ok=True)
             new = Path(tempfile.mkdtemp(dir=self.folder))
             outputs = ["-o", new / "model.fp8x", "--report", new / "report.json", "--dump-dir", new]
@@ -104,39 +107,53 @@ class Compiler:
 class Target:
     """The CPU, a simulated GPU or a real one, as one test sees it."""
 
-    arch: str
+    gpus: Gpus | None
     is_simulated: bool
     compiler: Compiler
     scratch: Path
-    gpus: int = 8
+    may_share_a_gpu: bool = True
 
     @property
     def is_gpu(self):
-        return self.arch != "cpu"
+        return self.gpus is not None
+
+    @property
+    def arch(self):
+        return self.gpus.arch if self.is_gpu else "cpu"
 
     def compile(self, source, *flags):
         return self.compiler(source, "--target", self.arch, *flags)
 
     def environment(self, program):
-        if not self.is_simulated:
-            return {"FP8RT_POISON": "1"}
         # The simulator finds reads of unwritten memory by itself.
-        return {
-            "LD_LIBRARY_PATH": str(BUILD / "simulator"),
-            "FP8SIM_ARCH": self.arch,
-            "FP8SIM_KERNELS": str(program.folder),
-        }
+        poison = {} if self.is_simulated else {"FP8RT_POISON": "1"}
+        return poison | (self.gpus.environment(program.folder) if self.is_gpu else {})
+
+    def launch(self, ranks, args, env):
+        """Gives what fp8-run printed. Two ranks that have one GPU run as processes on it."""
+        if not self.is_gpu or ranks <= self.gpus.count:
+            return succeed(command("fp8-run", *args, env=env))
+        if ranks > 2 or not self.may_share_a_gpu:
+            pytest.skip(f"needs {ranks} GPUs")
+        args = [arg for arg in args if arg != "--processes"]
+        args += ["--rendezvous", self.scratch / "meet"]
+
+        def run_rank(rank):
+            return command("fp8-run", *args, env=env | sharing_environment(rank, ranks))
+
+        with ThreadPoolExecutor(ranks) as pool:
+            processes = list(pool.map(run_rank, range(ranks)))
+        assert not any(each.returncode for each in processes), [each.stderr for each in processes]
+        return "".join(map(succeed, processes))
 
     def execute(self, program, inputs, weights=None, *flags, env=None):
         """Gives the outputs by name, and what fp8-run printed."""
-        if self.is_gpu and program.ranks > self.gpus:
-            pytest.skip(f"needs {program.ranks} GPUs")
         output = self.scratch / "outputs.safetensors"
         output.unlink(missing_ok=True)
         args = [program.path, "-o", output, "--timeout", 60, *flags]
         args += ["--inputs", save(inputs, self.scratch / "inputs.safetensors")]
         args += ["--weights", save(weights or {}, self.scratch / "weights.safetensors")]
-        printed = succeed(command("fp8-run", *args, env=self.environment(program) | (env or {})))
+        printed = self.launch(program.ranks, args, self.environment(program) | (env or {}))
         return {name: value.clone() for name, value in load_file(output).items()}, printed
 
     def run(self, source, inputs, weights=None, flags=(), run_flags=()):
@@ -151,4 +168,4 @@ class Target:
         if not self.is_gpu or self.is_simulated:
             return decibels
         # Tensor cores keep fewer bits of a sum than f32. Allow one bit less than PyTorch gets.
-        return min(decibels, tensor_core_decibels(oracle, "cuda") - 6)
+        return min(decibels, tensor_core_decibels(oracle, self.gpus.torch_device) - 6)

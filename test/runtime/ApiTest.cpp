@@ -110,7 +110,7 @@ TEST_F(Api, RefusesBadOptionsAndNullHandles) {
   fp8rt::Program program = draft.openThroughApi();
   auto errorWith =
       [&](const std::function<void(fp8rt::SessionOptions &)> &spoil) {
-        fp8rt::SessionOptions options = asRank(0, 2, folder);
+        fp8rt::SessionOptions options = asRank(0, 2, folder.path);
         spoil(options);
         return errorOf([&] { fp8rt::Session(program, options); });
       };
@@ -155,7 +155,7 @@ TEST_F(Api, RanksMeetInTheHostsStore) {
       }};
   fp8rt::Program program = draft.openThroughApi();
   auto join = [&](unsigned rank) {
-    fp8rt::SessionOptions options = asRank(rank, 2, folder);
+    fp8rt::SessionOptions options = asRank(rank, 2, folder.path);
     options.rendezvous_dir = nullptr;
     options.store = &store;
     EXPECT_EQ(fp8rt::Session(program, options).maximum(-5 - int64_t(rank)), -5);

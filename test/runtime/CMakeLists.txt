@@ -13,15 +13,14 @@ add_custom_command(
 
 fp8_add_gtest(runtime-test
   SOURCES ApiTest.cpp CommunicatorTest.cpp ConvertTest.cpp Draft.cpp
-          DeviceTest.cpp FailureTest.cpp FromC.c Group.cpp MemoryTest.cpp
-          ProgramTest.cpp SafetensorsTest.cpp SessionTest.cpp StoreTest.cpp
-          ${gpu_kernels}/kernels.ptx
+          DeviceTest.cpp FailureTest.cpp FromC.c Group.cpp Machine.cpp
+          MemoryTest.cpp ProgramTest.cpp SafetensorsTest.cpp SessionTest.cpp
+          StoreTest.cpp ${gpu_kernels}/kernels.ptx
   LIBRARIES fp8rt fp8rt-core
   ENVIRONMENT ${FP8_SIMULATOR_ENVIRONMENT} FP8SIM_KERNELS=${gpu_kernels}
               FP8RT_POISON=1)
 target_compile_definitions(runtime-test PRIVATE
   FP8_CPU_KERNELS="$<TARGET_FILE:runtime-test-kernels>"
-  FP8_GPU_KERNELS="${gpu_kernels}/kernels.ptx"
   FP8_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
 target_precompile_headers(runtime-test PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/Support.h>)

@@ -1,6 +1,7 @@
 //===- CommunicatorTest.cpp - What every communicator must do -------------===//
 
 #include "Group.h"
+#include "Machine.h"
 
 #include <climits>
 
@@ -14,13 +15,19 @@ constexpr Reduction floatSum{F32, fb::Combiner::Sum};
 class Conformance
     : public testing::TestWithParam<std::tuple<Transport, unsigned>> {
 protected:
+  void SetUp() override {
+    if (auto reason = reasonToSkip(size, transport == Transport::Nccl))
+      GTEST_SKIP() << *reason;
+  }
+
   void onEach(const std::function<void(Member &, unsigned rank)> &body) const {
     EXPECT_THAT(
-        runGroup(std::get<0>(GetParam()), size, patience,
+        runGroup(transport, size, patience,
                  [&](Member &member) { body(member, member.group->rank()); }),
         Each("no error"));
   }
 
+  const Transport transport = std::get<0>(GetParam());
   const unsigned size = std::get<1>(GetParam());
   /// 0 + 1 + ... + (size - 1)
   const unsigned rankSum = size * (size - 1) / 2;

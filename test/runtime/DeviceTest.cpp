@@ -92,7 +92,7 @@ TEST_P(DeviceConformance, NamesAKernelThatTheBinaryLacks) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Device, DeviceConformance,
-                         testing::Values("cpu", "sm_90"),
+                         testing::Values("cpu", "sm_89"),
                          [](const auto &info) { return info.param; });
 
 /// A program whose only sound binary is for `isa`.

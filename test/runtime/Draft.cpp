@@ -94,7 +94,10 @@ fb::Slice Draft::prepared(size_t bytes) {
 unsigned Draft::kernel(const std::string &name, size_t floats, size_t grain) {
   if (program.binaries.empty()) {
     bool onCpu = program.target == "cpu";
-    std::string code = readFile(onCpu ? FP8_CPU_KERNELS : FP8_GPU_KERNELS);
+    // Found from the executable, which scripts/gpu-check takes elsewhere.
+    std::string code =
+        readFile(std::filesystem::canonical("/proc/self/exe").parent_path() /
+                 (onCpu ? FP8_CPU_KERNELS : "runtime/kernels/kernels.ptx"));
     fb::BinaryT &binary = emplace(program.binaries);
     binary.isa = onCpu ? "avx2" : program.target;
     binary.code.assign(code.begin(), code.end());
@@ -177,11 +180,11 @@ std::string frame(std::span<const uint8_t> program, uint32_t version) {
 }
 
 fp8rt::SessionOptions asRank(unsigned rank, unsigned size,
-                             const TemporaryFolder &folder) {
+                             const std::filesystem::path &folder) {
   fp8rt::SessionOptions options;
   options.threads = 1;
   options.timeout_seconds = std::chrono::duration<double>(patience).count();
-  options.rendezvous_dir = folder.path.c_str();
+  options.rendezvous_dir = folder.c_str();
   options.rank = options.local_rank = rank;
   options.world_size = size;
   options.network_interface = "lo";

@@ -79,7 +79,7 @@ private:
 
 /// The options of one rank that meets the others in `folder`, over loopback.
 fp8rt::SessionOptions asRank(unsigned rank, unsigned size,
-                             const TemporaryFolder &folder);
+                             const std::filesystem::path &folder);
 
 template <typename T = float>
 std::vector<T> read(fp8rt::Session &session, fb::Slice tensor, size_t count) {

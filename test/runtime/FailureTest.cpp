@@ -99,7 +99,7 @@ TEST(Failure, EverySurvivorNamesAKilledProcess) {
   fp8rt::Program program = summingProgram("cpu", {2, 2});
   TemporaryFolder folder;
   auto callOften = [&](unsigned rank) {
-    fp8rt::Session session(program, asRank(rank, 4, folder));
+    fp8rt::Session session(program, asRank(rank, 4, folder.path));
     session.load();
     for (int call = 0; call < 100; ++call) {
       if (rank == 3 && call == 5)
@@ -122,7 +122,7 @@ TEST(Failure, AHostsAbortReachesItsPeers) {
     fp8rt::Program program = summingProgram(target, {2});
     TemporaryFolder folder;
     auto errors = errorsOf(2, [&](unsigned rank) {
-      fp8rt::Session session(program, asRank(rank, 2, folder));
+      fp8rt::Session session(program, asRank(rank, 2, folder.path));
       if (rank == 1)
         session.abort("the disk is full");
       session.load();
@@ -172,7 +172,7 @@ TEST(Failure, DifferentProgramsAreCaughtOnEachRank) {
   TemporaryFolder folder;
   auto errors = errorsOf(3, [&](unsigned rank) {
     fp8rt::Session(summingProgram("cpu", {3}, rank == 2 ? "other" : "s"),
-                   asRank(rank, 3, folder));
+                   asRank(rank, 3, folder.path));
   });
   EXPECT_THAT(errors, Each(AllOf(HasSubstr("different programs"),
                                  HasSubstr("rank 2 has program"))));
@@ -181,7 +181,8 @@ TEST(Failure, DifferentProgramsAreCaughtOnEachRank) {
 TEST(Failure, DifferentWorldSizesAreCaughtOnEachRank) {
   TemporaryFolder folder;
   auto errors = errorsOf(2, [&](unsigned rank) {
-    fp8rt::Session(summingProgram("cpu", {2}), asRank(rank, 2 + rank, folder));
+    fp8rt::Session(summingProgram("cpu", {2}),
+                   asRank(rank, 2 + rank, folder.path));
   });
   EXPECT_THAT(
       errors,
@@ -192,7 +193,7 @@ TEST(Failure, DifferentWorldSizesAreCaughtOnEachRank) {
 
 TEST(Failure, AnUnknownNetworkInterfaceIsNamed) {
   TemporaryFolder folder;
-  fp8rt::SessionOptions options = asRank(0, 1, folder);
+  fp8rt::SessionOptions options = asRank(0, 1, folder.path);
   options.network_interface = "no-such-interface";
   EXPECT_THAT(
       errorOf([&] { fp8rt::Session(summingProgram("cpu", {1}), options); }),

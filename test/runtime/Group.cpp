@@ -2,6 +2,8 @@
 
 #include "Group.h"
 
+#include "Machine.h"
+#include "comm/DirectoryStore.h"
 #include "comm/Gloo.h"
 #include "comm/MemoryStore.h"
 #include "comm/Threads.h"
@@ -28,15 +30,21 @@ const char *nameOf(Transport transport) {
 std::vector<std::string> runGroup(Transport transport, unsigned size,
                                   Timeout timeout,
                                   const std::function<void(Member &)> &body) {
-  auto program = Draft(transport == Transport::Nccl ? "sm_90" : "cpu").open();
+  auto program = Draft(transport == Transport::Nccl ? "sm_89" : "cpu").open();
   std::vector<unsigned> ranks(size);
   std::iota(ranks.begin(), ranks.end(), 10);
-  MemoryStore store(patience);
+  std::optional<Meeting> meeting = nextMeeting();
+  std::unique_ptr<Store> store = std::make_unique<MemoryStore>(patience);
+  if (meeting)
+    store = std::make_unique<DirectoryStore>(meeting->folder, meeting->rank,
+                                             size, patience);
   auto threads = createThreadCommunicators(ranks, timeout);
-  std::latch ready(size);
+  unsigned members = meeting ? 1 : size;
+  std::latch ready(members);
 
-  return errorsOf(size, [&](unsigned position) {
-    Member member{createDevice(*program, position)};
+  return errorsOf(members, [&](unsigned thread) {
+    unsigned position = meeting ? meeting->rank : thread;
+    Member member{createDevice(*program, thread)};
     // Connecting counts against the timeout, so all start on it together.
     ready.arrive_and_wait();
     switch (transport) {
@@ -44,11 +52,11 @@ std::vector<std::string> runGroup(Transport transport, unsigned size,
       member.group = std::move(threads[position]);
       break;
     case Transport::Gloo:
-      member.group = createGlooCommunicator(store, "test",
+      member.group = createGlooCommunicator(*store, "test",
                                             {ranks, position, timeout}, "lo");
       break;
     case Transport::Nccl:
-      member.group = createNcclCommunicator(*member.device, store, "test",
+      member.group = createNcclCommunicator(*member.device, *store, "test",
                                             position, size, timeout);
       break;
     }

@@ -66,6 +66,7 @@ struct Member {
 
 /// Runs `body` for each member of a new group, each on its own thread, and
 /// returns errorOf() for each. In the whole mesh, member i is rank 10 + i.
+/// A launched process runs only its own member.
 std::vector<std::string> runGroup(Transport transport, unsigned size,
                                   std::chrono::milliseconds timeout,
                                   const std::function<void(Member &)> &body);

@@ -1,6 +1,7 @@
 //===- SessionTest.cpp - Programs run on every target and layout ----------===//
 
 #include "Draft.h"
+#include "Machine.h"
 
 namespace fp8::rt::test {
 namespace {
@@ -23,16 +24,22 @@ protected:
   static void run(const Draft &draft, const Values &weights,
                   const std::function<void(fp8rt::Session &)> &body) {
     fp8rt::Program program = draft.openThroughApi();
-    unsigned sessions = std::get<1>(GetParam()) ? program.describe().ranks : 1;
-    TemporaryFolder folder;
-    inParallel(sessions, [&](unsigned rank) {
+    unsigned ranks = program.describe().ranks;
+    if (auto reason = reasonToSkip(ranks, draft.program.target != "cpu"))
+      GTEST_SKIP() << *reason;
+    unsigned sessions = std::get<1>(GetParam()) ? ranks : 1;
+    auto runSession = [&](unsigned rank, const std::filesystem::path &folder) {
       firstRank = rank;
       fp8rt::Session session(program, sessions > 1
                                           ? asRank(rank, sessions, folder)
                                           : fp8rt::SessionOptions());
       session.load(weights);
       body(session);
-    });
+    };
+    if (std::optional<Meeting> meeting = nextMeeting())
+      return runSession(meeting->rank, meeting->folder);
+    TemporaryFolder folder;
+    inParallel(sessions, [&](unsigned rank) { runSession(rank, folder.path); });
     EXPECT_TRUE(std::filesystem::is_empty(folder.path));
   }
 
@@ -262,7 +269,7 @@ TEST_P(Execution, TensorsThatNoStepTouchesOrThatAreEmpty) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Session, Execution,
-                         testing::Combine(testing::Values("cpu", "sm_90"),
+                         testing::Combine(testing::Values("cpu", "sm_89"),
                                           testing::Bool()),
                          [](const auto &info) {
                            return fmt::format(

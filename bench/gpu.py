@@ -1,0 +1,164 @@
+"""Times casts against a copy, and a SwiGLU block against PyTorch and torchao, on a GPU.
+
+Run it as: scripts/gpu-check --only bench
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import gpu_peers as peers
+import torch
+from gpu_programs import CASTS, FULL, TINY, Cast, Sizes, compile_programs
+from gpus import Gpus, find_gpus
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+# A block in float8 is about 24 dB from f32. The time of a wrong result does not count.
+LEAST_DECIBELS = 20
+
+
+@dataclass
+class Bench:
+    gpus: Gpus
+    sizes: Sizes
+    build: Path
+    programs: Path
+    scratch: Path
+    seconds: dict[str, float] = field(default_factory=dict)
+    has_failed: bool = False
+
+    @contextlib.contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Reports the body's failure, or else the time that it recorded under `name`."""
+        try:
+            yield
+        except Exception:
+            self.has_failed = True
+            print(f"{name}: FAILED\n{traceback.format_exc()}")
+        else:
+            figure = "rehearsed" if self.gpus.simulator else f"{self.seconds[name] * 1e3:.4f} ms"
+            print(f"{name:<56}{figure}")
+
+    def random(self, *shape: int, scale: float = 1) -> Tensor:
+        return (torch.randn(shape, device=self.gpus.torch_device) * scale).bfloat16()
+
+    def save(self, name: str, tensors: dict[str, Tensor]) -> str:
+        """Gives the option of fp8-run that reads them."""
+        save_file({key: value.cpu() for key, value in tensors.items()}, self.scratch / name)
+        return f"--{name}={self.scratch / name}"
+
+    def time_ours(self, program: str | int, *options: str) -> tuple[float, dict[str, Tensor]]:
+        folder, outputs = self.sizes.folder(self.programs, program), self.scratch / "outputs"
+        command = [str(self.build / "bin" / "fp8-run"), str(folder / "model.fp8x"), *options]
+        # The third call is the first that is only a graph launch.
+        command += ["--bench", "--repeat=3", f"--output={outputs}"]
+        command += ["--iterations=1"] if self.gpus.simulator else []
+        environment = os.environ | self.gpus.environment(folder)
+        printed = subprocess.check_output(command, env=environment, text=True, timeout=60)
+        return float(printed.split()[-1]) / 1e3, load_file(outputs, self.gpus.torch_device)
+
+    def time_peer(self, call: peers.Call) -> float:
+        return peers.median_seconds(call, budget_seconds=0 if self.gpus.simulator else 1)
+
+    def time_cast(self, cast: Cast, x: Tensor) -> float:
+        amax = x.abs().amax(1 if cast.by_row else (0, 1), keepdim=True).double()
+        scales = (torch.full_like(amax, 448) / amax).float()
+        seconds, out = self.time_ours(cast.name, self.save("inputs", {"x": x, "scales": scales}))
+        codes = (x.float() * scales).clamp_(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8)
+        for index, expected in enumerate([codes, codes.T] if cast.transposes else [codes]):
+            if not torch.equal(out[f"out{index}"].view(torch.uint8), expected):
+                raise ValueError(f"result {index} differs from PyTorch's")
+        return seconds
+
+    def time_casts(self) -> None:
+        x = self.random(self.sizes.cast_rows, self.sizes.hidden)
+        with self.attempt("copy"):
+            copy = torch.empty_like(x)
+            self.seconds["copy"] = self.time_peer(lambda: copy.copy_(x))
+        for cast in CASTS:
+            with self.attempt(name := f"{cast.name} cast"):
+                self.seconds[name] = self.time_cast(cast, x)
+
+    def time_block(self, tokens: int, contenders: list[str]) -> None:
+        up, down = (self.sizes.hidden, self.sizes.dim), (self.sizes.dim, self.sizes.hidden)
+        shapes = {"w1": up, "w2": up, "out_proj": down}
+        torch.manual_seed(0)
+        weights = {name: self.random(*s, scale=s[1] ** -0.5) for name, s in shapes.items()}
+        x = self.random(tokens, self.sizes.dim)
+        expected = peers.SwiGLU({name: w.float() for name, w in weights.items()})(x.float())
+        for contender in contenders:
+            with self.attempt(name := f"{tokens} tokens, {contender}"):
+                if contender == "fp8c":
+                    files = self.save("weights", weights), self.save("inputs", {"x": x})
+                    seconds, outputs = self.time_ours(tokens, *files)
+                    y = outputs["y"]
+                else:
+                    call = peers.prepare(contender, weights, x)
+                    seconds, y = self.time_peer(call), call()
+                decibels = 20 * (expected.norm() / (y - expected).norm()).log10()
+                if not decibels >= LEAST_DECIBELS:
+                    raise ValueError(f"the result is {decibels:.1f} dB from f32's")
+                self.seconds[name] = seconds
+
+    def print_target(
+        self, title: str, ours: str, others: list[str], goal: float, work: float = 1
+    ) -> None:
+        """Compares with the fastest of `others`, which have 1 / `work` of our work to do."""
+        rivals = [self.seconds[name] for name in others if name in self.seconds]
+        if ours not in self.seconds or not rivals:
+            verdict = "not measured"
+        else:
+            ratio = work * min(rivals) / self.seconds[ours]
+            verdict = f"{ratio:.2f}x: {'pass' if ratio >= goal else 'miss'}"
+            verdict = "rehearsed" if self.gpus.simulator else verdict
+        print(f"{title:<48}{goal:.2f}x   {verdict}")
+
+    def print_targets(self) -> None:
+        print(f"\n{'Targets, set for an H100':<48}Goal    Measured")
+        for cast in CASTS:
+            # A copy reads and writes two bytes of each element.
+            name, work = f"{cast.name} cast", cast.least_bytes_per_element / 4
+            self.print_target(f"{name}, against a copy's bandwidth", name, ["copy"], 0.85, work)
+        many, few = self.sizes.many_tokens, self.sizes.few_tokens
+        for tokens, title, others, goal in [
+            (many, peers.BF16, [peers.BF16, peers.BF16_GRAPHS], 1.6),
+            (many, "torchao float8", [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING], 1.05),
+            (few, peers.BF16_GRAPHS, [peers.BF16_GRAPHS], 1.6),
+        ]:
+            ours, *names = (f"{tokens} tokens, {name}" for name in ["fp8c", *others])
+            self.print_target(f"{tokens} tokens, against {title}", ours, names, goal)
+
+
+def main() -> None:
+    gpus = find_gpus()
+    if len(sys.argv) != 3 or gpus is None:
+        sys.exit(__doc__)
+    build, programs = map(Path, sys.argv[1:])
+    sizes = TINY if gpus.simulator else FULL
+    if not sizes.folder(programs, sizes.few_tokens).exists():
+        compile_programs(build, programs, gpus.arch, sizes)
+
+    print(f"SwiGLU block {sizes.dim} -> {sizes.hidden} in bf16, tensorwise;", end=" ")
+    print(f"casts of {sizes.cast_rows} x {sizes.hidden} from bf16 to e4m3")
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        bench = Bench(gpus, sizes, build, programs, Path(scratch))
+        # Compiling takes longest, and so comes last: at the deadline we are interrupted.
+        try:
+            for tokens in (sizes.many_tokens, sizes.few_tokens):
+                bench.time_block(tokens, ["fp8c", peers.BF16, peers.BF16_GRAPHS])
+            bench.time_casts()
+            bench.time_block(sizes.many_tokens, [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING])
+        finally:
+            bench.print_targets()
+    sys.exit(int(bench.has_failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Compiles the programs that gpu.py times, at full size and at a rehearsal's.
+
+python bench/gpu_programs.py BUILD_FOLDER PROGRAMS_FOLDER TARGET
+"""
+
+import runpy
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+ROOT = Path(__file__).resolve().parents[1]
+
+CAST = Template("""\
+!x = tensor<${rows}x${columns}xbf16>
+!q = tensor<${rows}x${columns}xf8E4M3FN>
+!t = tensor<${columns}x${rows}xf8E4M3FN>
+!s = tensor<${scales}x1xf32>
+
+func.func @main(%x: !x {fp8.input = "x"}, %given: !s {fp8.input = "scales"}) -> ($types) {
+  %amax = fp8.amax %x block $block : !x -> !s
+  %found, %inverse = fp8.scale exact %amax for f8E4M3FN : !s
+  %q = fp8.cast %x scale $scale block $block : (!x, !s) -> !q
+  %empty = tensor.empty() : !t
+  %t = linalg.transpose ins(%q : !q) outs(%empty : !t) permutation = [1, 0]
+  return $results : $types
+}
+""")
+
+
+@dataclass(frozen=True)
+class Cast:
+    """From bf16 to e4m3."""
+
+    name: str
+    least_bytes_per_element: int
+    finds_scales: bool = False
+    by_row: bool = False
+    transposes: bool = False
+
+    def mlir(self, rows: int, columns: int) -> str:
+        return CAST.substitute(
+            rows=rows,
+            columns=columns,
+            scales=rows if self.by_row else 1,
+            block=[1 if self.by_row else -1, -1],
+            scale="%found" if self.finds_scales else "%given",
+            results="%q, %t" if self.transposes else "%q",
+            types="!q, !t" if self.transposes else "!q",
+        )
+
+
+CASTS = [
+    Cast("given-scale", 2 + 1),
+    Cast("tensorwise", 2 + 2 + 1, finds_scales=True),
+    Cast("rowwise", 2 + 1, finds_scales=True, by_row=True),
+    Cast("transposing", 2 + 1 + 1, transposes=True),
+]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    name: str
+    dim: int
+    hidden: int
+    many_tokens: int
+    few_tokens: int
+    cast_rows: int
+
+    def folder(self, programs: Path, program: str | int) -> Path:
+        """Of a cast by its name, or of a block by its tokens."""
+        return programs / f"bench-{self.name}-{program}"
+
+
+# A cast reads 0.9 GB, so that it dwarfs both the cache and the host's wait for a call.
+FULL = Sizes("full", 4096, 14336, many_tokens=8192, few_tokens=16, cast_rows=32768)
+TINY = Sizes("tiny", 64, 128, many_tokens=48, few_tokens=16, cast_rows=64)
+
+
+def compile_programs(build: Path, programs: Path, target: str, sizes: Sizes) -> None:
+    swiglu_mlir = runpy.run_path(str(ROOT / "examples" / "swiglu.py"))["swiglu_mlir"]
+    sources: dict[str | int, str] = {c.name: c.mlir(sizes.cast_rows, sizes.hidden) for c in CASTS}
+    for tokens in (sizes.many_tokens, sizes.few_tokens):
+        sources[tokens] = swiglu_mlir(tokens, sizes.dim, sizes.hidden, "bf16")
+    for name, source in sources.items():
+        folder = sizes.folder(programs, name)
+        folder.mkdir(parents=True, exist_ok=True)
+        outputs = [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
+        command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", *outputs]
+        subprocess.run(command, input=source, text=True, check=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 4:
+        sys.exit(__doc__)
+    for each in (FULL, TINY):
+        compile_programs(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], each)
