@@ -18,7 +18,8 @@ struct Binary {
 
 /// Both leave `kernels`, the program's kernel module, as it is.
 FailureOr<SmallVector<Binary>> generateCpuCode(Operation *kernels);
-FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels, Target target);
+FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels,
+                                               Target target);
 
 /// Registers what the two need to lower and translate kernels.
 void registerCodegenDialects(DialectRegistry &registry);

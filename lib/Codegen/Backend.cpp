@@ -37,11 +37,12 @@ void registerCodegenDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
-OwningOpRef<Operation *> lowerKernels(Operation *kernels,
-                                      function_ref<void(OpPassManager &)> lower) {
-  OwningOpRef<Operation *> copy = kernels->clone();
-  PassManager passes(copy->getName());
-  lower(passes);
+OwningOpRef<ModuleOp> lowerKernels(Operation *kernels,
+                                   function_ref<void(OpPassManager &)> lower) {
+  OwningOpRef<ModuleOp> copy = ModuleOp::create(kernels->getLoc());
+  copy->push_back(kernels->clone());
+  PassManager passes(kernels->getContext());
+  lower(passes.nest(kernels->getName()));
   return succeeded(passes.run(*copy)) ? std::move(copy) : nullptr;
 }
 
@@ -60,20 +61,22 @@ Backend::Backend(StringRef triple, StringRef processor, StringRef features) {
       llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);
   if (!target)
     llvm::reportFatalUsageError(StringRef(error));
-  machine.reset(target->createTargetMachine(llvm::Triple(triple), processor, features,
-                                            options, llvm::Reloc::PIC_));
+  machine.reset(target->createTargetMachine(
+      llvm::Triple(triple), processor, features, options, llvm::Reloc::PIC_));
 }
 
-std::unique_ptr<llvm::Module> Backend::translate(Operation *lowered,
+std::unique_ptr<llvm::Module> Backend::translate(ModuleOp lowered,
                                                  Operation *kernels) {
-  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(lowered, context);
+  std::unique_ptr<llvm::Module> module =
+      translateModuleToLLVMIR(getKernelModule(lowered), context);
   if (!module)
     return nullptr;
   module->setTargetTriple(machine->getTargetTriple());
   module->setDataLayout(machine->createDataLayout());
   for (auto kernel : kernels->getRegion(0).getOps<FunctionOpInterface>()) {
     llvm::Function *function = module->getFunction(kernel.getName());
-    for (auto [argument, type] : llvm::zip(function->args(), kernel.getArgumentTypes()))
+    for (auto [argument, type] :
+         llvm::zip(function->args(), kernel.getArgumentTypes()))
       if (auto buffer = dyn_cast<MemRefType>(type))
         argument.addAttrs(llvm::AttrBuilder(context)
                               .addAttribute(llvm::Attribute::NoAlias)
@@ -91,14 +94,16 @@ Binary Backend::compile(llvm::Module &module, StringRef isa,
   llvm::ModuleAnalysisManager modules;
   // Kernels arrive vectorized.
   llvm::PipelineTuningOptions tuning;
-  tuning.LoopVectorization = tuning.LoopInterleaving = tuning.SLPVectorization = false;
+  tuning.LoopVectorization = tuning.LoopInterleaving = tuning.SLPVectorization =
+      false;
   llvm::PassBuilder builder(machine.get(), tuning);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(callGraph);
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(module, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
+      .run(module, modules);
 
   Binary binary{isa.str()};
   llvm::raw_string_ostream(binary.llvmIr) << module;

@@ -10,10 +10,10 @@
 
 namespace mlir::fp8 {
 
-/// A copy of `kernels` in the LLVM dialect, after the passes that `lower` adds.
-/// Null after an error.
-OwningOpRef<Operation *> lowerKernels(Operation *kernels,
-                                      function_ref<void(OpPassManager &)> lower);
+/// A module around a copy of `kernels`, which the passes that `lower` adds have
+/// brought to the LLVM dialect. Null after an error.
+OwningOpRef<ModuleOp> lowerKernels(Operation *kernels,
+                                   function_ref<void(OpPassManager &)> lower);
 
 /// Compiles for one kind of processor.
 class Backend {
@@ -22,10 +22,11 @@ public:
 
   /// Translates `lowered`, and tells LLVM the size and alignment of the buffers
   /// that `kernels` take, and that they do not overlap.
-  std::unique_ptr<llvm::Module> translate(Operation *lowered, Operation *kernels);
+  std::unique_ptr<llvm::Module> translate(ModuleOp lowered, Operation *kernels);
 
   /// Optimizes `module`, and emits it as an object file or as assembly.
-  Binary compile(llvm::Module &module, StringRef isa, llvm::CodeGenFileType type);
+  Binary compile(llvm::Module &module, StringRef isa,
+                 llvm::CodeGenFileType type);
 
 private:
   llvm::LLVMContext context;

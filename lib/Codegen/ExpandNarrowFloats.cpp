@@ -56,36 +56,45 @@ void promote(Operation *op) {
 
 /// arith.truncf does not saturate: what rounds past the largest value becomes
 /// infinity or, in a format without one, NaN.
-Value restoreOverflow(LocBuilder &b, Value values, Value codes, FloatType format) {
+Value restoreOverflow(LocBuilder &b, Value values, Value codes,
+                      FloatType format) {
   float largest = getLargestValue(format);
-  float halfStep = std::ldexp(1.0f, std::ilogb(largest) - format.getFPMantissaWidth());
+  float halfStep =
+      std::ldexp(1.0f, std::ilogb(largest) - format.getFPMantissaWidth());
   // A tie goes to the even neighbour, which only e4m3's largest value is.
   Value overflows = arith::CmpFOp::create(
-      b, isa<Float8E4M3FNType>(format) ? arith::CmpFPredicate::OGT : arith::CmpFPredicate::OGE,
+      b,
+      isa<Float8E4M3FNType>(format) ? arith::CmpFPredicate::OGT
+                                    : arith::CmpFPredicate::OGE,
       math::AbsFOp::create(b, values),
       createSplat(b, values, b.getF32FloatAttr(largest + halfStep)));
   // Outside fnuz, the code after the largest is the one wanted.
-  Value beyond = isa<Float8E4M3FNUZType, Float8E5M2FNUZType>(format)
-                     ? createSplat(b, codes, b.getI8IntegerAttr(-128))
-                     : arith::AddIOp::create(b, codes, createSplat(b, codes, b.getI8IntegerAttr(1)));
+  Value beyond =
+      isa<Float8E4M3FNUZType, Float8E5M2FNUZType>(format)
+          ? createSplat(b, codes, b.getI8IntegerAttr(-128))
+          : arith::AddIOp::create(b, codes,
+                                  createSplat(b, codes, b.getI8IntegerAttr(1)));
   return arith::SelectOp::create(b, overflows, beyond, codes);
 }
 
 void expandFloat8(Operation *op, bool isGpu) {
   LocBuilder b(op->getLoc(), op);
   Value replacement;
-  if (isa<NarrowOp, arith::TruncFOp>(op) && getFloatWidth(op->getResult(0)) == 8) {
+  if (isa<NarrowOp, arith::TruncFOp>(op) &&
+      getFloatWidth(op->getResult(0)) == 8) {
     Value values = op->getOperand(0);
     auto format = cast<FloatType>(getElementTypeOrSelf(op->getResult(0)));
     Value codes = (isGpu ? encodeOnGpu : encodeInSoftware)(b, values, format);
     if (isa<arith::TruncFOp>(op))
       codes = restoreOverflow(b, values, codes, format);
-    replacement = arith::BitcastOp::create(b, op->getResult(0).getType(), codes);
+    replacement =
+        arith::BitcastOp::create(b, op->getResult(0).getType(), codes);
   } else if (isa<arith::ExtFOp>(op) && getFloatWidth(op->getOperand(0)) == 8) {
     Value input = op->getOperand(0);
     auto format = cast<FloatType>(getElementTypeOrSelf(input));
-    Value codes = arith::BitcastOp::create(b, withElements(input, b.getI8Type()), input);
-    replacement = (isGpu && isFloat8(format) ? decodeOnGpu : decodeInSoftware)(b, codes, format);
+    Value codes =
+        arith::BitcastOp::create(b, withElements(input, b.getI8Type()), input);
+    replacement = (isGpu ? decodeOnGpu : decodeInSoftware)(b, codes, format);
   } else {
     return;
   }

@@ -19,19 +19,6 @@ Value decodeInSoftware(LocBuilder &b, Value codes, FloatType format);
 Value encodeOnGpu(LocBuilder &b, Value values, FloatType format);
 Value decodeOnGpu(LocBuilder &b, Value codes, FloatType format);
 
-/// `like`'s type, with another element type.
-inline Type withElements(Value like, Type element) {
-  auto vector = dyn_cast<VectorType>(like.getType());
-  return vector ? vector.clone(element) : element;
-}
-
-/// A constant of `like`'s shape.
-inline Value createSplat(LocBuilder &b, Value like, TypedAttr value) {
-  if (auto vector = dyn_cast<VectorType>(like.getType()))
-    value = DenseElementsAttr::get(vector.clone(value.getType()), value);
-  return arith::ConstantOp::create(b, value);
-}
-
 } // namespace mlir::fp8
 
 #endif // FP8_LIB_CODEGEN_FLOAT8_H

@@ -25,7 +25,8 @@ int64_t RowsSummary::getTile(int64_t tileBytes) const {
       auto group = op.getAttrOfType<IntegerAttr>(attr::kRowGroup);
       if (!group)
         continue;
-      Value element = isa<memref::LoadOp>(op) ? op.getResult(0) : op.getOperand(0);
+      Value element =
+          isa<memref::LoadOp>(op) ? op.getResult(0) : op.getOperand(0);
       tile = std::min(std::gcd(tile, group.getInt()),
                       tileBytes / getElementBytes(element.getType()));
       transposes = true;
@@ -34,9 +35,10 @@ int64_t RowsSummary::getTile(int64_t tileBytes) const {
   return transposes && !hasFolds ? tile : 1;
 }
 
-void emitRows(LocBuilder &b, ParallelOp rows, const IRMapping &outer, Value first,
-              int64_t count, Value isLeader,
-              function_ref<SmallVector<Value>(ParallelOp, RowValues)> emitLanes) {
+void emitRows(
+    LocBuilder &b, ParallelOp rows, const IRMapping &outer, Value first,
+    int64_t count, Value isLeader,
+    function_ref<SmallVector<Value>(ParallelOp, RowValues)> emitLanes) {
   SmallVector<IRMapping> values(count, outer);
   for (auto [index, row] : llvm::enumerate(values))
     row.map(rows.getIndex(),
@@ -55,21 +57,24 @@ void emitRows(LocBuilder &b, ParallelOp rows, const IRMapping &outer, Value firs
   }
 }
 
-SmallVector<Value> createIdentities(LocBuilder &b, ParallelOp loop, int64_t width) {
+SmallVector<Value> createIdentities(LocBuilder &b, ParallelOp loop,
+                                    int64_t width) {
   return llvm::map_to_vector(loop.getResults(), [&](OpResult result) -> Value {
-    Value identity = arith::getIdentityValue(loop.getFold(result.getResultNumber()),
-                                             result.getType(), b, b.getLoc());
-    return vector::BroadcastOp::create(b, VectorType::get(width, result.getType()),
-                                       identity);
+    Value identity =
+        arith::getIdentityValue(loop.getFold(result.getResultNumber()),
+                                result.getType(), b, b.getLoc());
+    return vector::BroadcastOp::create(
+        b, VectorType::get(width, result.getType()), identity);
   });
 }
 
 Value foldVector(LocBuilder &b, arith::AtomicRMWKind kind, Value vector) {
-  SmallVector<Value> terms = vector::ToElementsOp::create(b, vector).getResults();
+  SmallVector<Value> terms =
+      vector::ToElementsOp::create(b, vector).getResults();
   // Each sum joins the back of the queue, which makes a balanced tree.
   for (size_t next = 0; next + 1 < terms.size(); next += 2)
-    terms.push_back(
-        arith::getReductionOp(kind, b, b.getLoc(), terms[next], terms[next + 1]));
+    terms.push_back(arith::getReductionOp(kind, b, b.getLoc(), terms[next],
+                                          terms[next + 1]));
   return terms.back();
 }
 

@@ -21,17 +21,20 @@ int64_t getKnownMultiple(Value index) {
   if (std::optional<int64_t> constant = getConstantIntValue(index))
     return std::gcd(*constant, kMost);
   Operation *op = index.getDefiningOp();
-  if (!isa_and_nonnull<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::RemUIOp>(op))
+  if (!isa_and_nonnull<arith::AddIOp, arith::SubIOp, arith::MulIOp,
+                       arith::RemUIOp>(op))
     return 1;
   int64_t lhs = getKnownMultiple(op->getOperand(0));
   int64_t rhs = getKnownMultiple(op->getOperand(1));
-  return isa<arith::MulIOp>(op) ? std::min(lhs * rhs, kMost) : std::min(lhs, rhs);
+  return isa<arith::MulIOp>(op) ? std::min(lhs * rhs, kMost)
+                                : std::min(lhs, rhs);
 }
 
 /// Buffers are aligned to more than any access needs.
 llvm::Align getAlignment(Value buffer, Value index) {
-  return llvm::Align(std::min<int64_t>(
-      16, getKnownMultiple(index) * getElementBytes(getElementTypeOrSelf(buffer))));
+  return llvm::Align(
+      std::min<int64_t>(16, getKnownMultiple(index) *
+                                getElementBytes(getElementTypeOrSelf(buffer))));
 }
 
 /// Transposes a square tile whose side is a power of two, by perfect shuffles.
@@ -43,8 +46,8 @@ SmallVector<Value> transposeTile(LocBuilder &b, SmallVector<Value> tile) {
       SmallVector<int64_t> mask;
       for (int64_t lane : llvm::seq(side))
         mask.push_back(row % 2 * half + lane / 2 + lane % 2 * side);
-      shuffled.push_back(
-          vector::ShuffleOp::create(b, tile[row / 2], tile[row / 2 + half], mask));
+      shuffled.push_back(vector::ShuffleOp::create(b, tile[row / 2],
+                                                   tile[row / 2 + half], mask));
     }
     tile = shuffled;
   }
@@ -91,8 +94,8 @@ private:
     Value vector = vector::BroadcastOp::create(b, type, known.value);
     if (known.stride == 0)
       return vector;
-    auto steps = llvm::map_to_vector(llvm::seq(width),
-                                     [&](int64_t lane) { return lane * known.stride; });
+    auto steps = llvm::map_to_vector(
+        llvm::seq(width), [&](int64_t lane) { return lane * known.stride; });
     return arith::AddIOp::create(
         b, vector, arith::ConstantOp::create(b, b.getIndexVectorAttr(steps)));
   }
@@ -120,8 +123,9 @@ private:
   }
 
   bool isUniform(Operation *op) const {
-    return llvm::all_of(op->getOperands(),
-                        [&](Value operand) { return get(operand).isUniform(); });
+    return llvm::all_of(op->getOperands(), [&](Value operand) {
+      return get(operand).isUniform();
+    });
   }
 
   /// The stride of `op`'s results, if they can stay scalar.
@@ -154,15 +158,15 @@ private:
   }
 
   void emitSerialLoop(scf::ForOp op) {
-    auto inits = llvm::map_to_vector(op.getInitArgs(),
-                                     [&](Value init) { return getVector(init); });
+    auto inits = llvm::map_to_vector(
+        op.getInitArgs(), [&](Value init) { return getVector(init); });
     auto wide = scf::ForOp::create(b, get(op.getLowerBound()).value,
                                    get(op.getUpperBound()).value,
                                    get(op.getStep()).value, inits);
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(wide.getBody());
-    for (auto [from, to] :
-         llvm::zip(op.getBody()->getArguments(), wide.getBody()->getArguments()))
+    for (auto [from, to] : llvm::zip(op.getBody()->getArguments(),
+                                     wide.getBody()->getArguments()))
       lanes[from] = {to};
     scf::YieldOp::create(b, emitBlock(*op.getBody()));
     for (auto [from, to] : llvm::zip(op.getResults(), wide.getResults()))
@@ -180,7 +184,8 @@ private:
     Lanes index = get(op.getIndices().front());
     VectorType type = getVectorType(op.getType());
     auto loadVector = [&](Value position) -> Value {
-      return vector::LoadOp::create(b, type, buffer, position, /*nontemporal=*/false,
+      return vector::LoadOp::create(b, type, buffer, position,
+                                    /*nontemporal=*/false,
                                     getAlignment(buffer, position));
     };
     if (index.stride == 1)
@@ -190,9 +195,9 @@ private:
 
     SmallVector<Value> loaded;
     for (int64_t lane : llvm::seq(width))
-      loaded.push_back(isTiled(op)
-                           ? loadVector(getLane(index, lane))
-                           : memref::LoadOp::create(b, buffer, getLane(index, lane)));
+      loaded.push_back(isTiled(op) ? loadVector(getLane(index, lane))
+                                   : memref::LoadOp::create(
+                                         b, buffer, getLane(index, lane)));
     if (!isTiled(op))
       return vector::FromElementsOp::create(b, type, loaded);
     tiles[op].vectors = transposeTile(b, loaded);
@@ -203,15 +208,16 @@ private:
     Value buffer = get(op.getMemRef()).value, vector = getVector(op.getValue());
     Lanes index = get(op.getIndices().front());
     auto storeVector = [&](Value values, Value position) {
-      vector::StoreOp::create(b, values, buffer, position, /*nontemporal=*/false,
+      vector::StoreOp::create(b, values, buffer, position,
+                              /*nontemporal=*/false,
                               getAlignment(buffer, position));
     };
     if (index.stride == 1)
       return storeVector(vector, index.value);
     if (!isTiled(op)) {
       for (int64_t lane : llvm::seq(width))
-        memref::StoreOp::create(b, vector::ExtractOp::create(b, vector, lane), buffer,
-                                getLane(index, lane));
+        memref::StoreOp::create(b, vector::ExtractOp::create(b, vector, lane),
+                                buffer, getLane(index, lane));
       return;
     }
 
@@ -220,7 +226,8 @@ private:
       tile.index = index;
     tile.vectors.push_back(vector);
     if (tile.vectors.size() == rows.size())
-      for (auto [lane, column] : llvm::enumerate(transposeTile(b, tile.vectors)))
+      for (auto [lane, column] :
+           llvm::enumerate(transposeTile(b, tile.vectors)))
         storeVector(column, getLane(tile.index, lane));
   }
 
@@ -245,7 +252,8 @@ SmallVector<Value> emitLaneStep(LocBuilder &b, ParallelOp loop, RowValues rows,
                                 Value first, int64_t width, ValueRange totals) {
   SmallVector<Value> terms = Widener(b, loop, rows, width).run(first);
   for (auto [index, term, total] : llvm::enumerate(terms, totals))
-    term = arith::getReductionOp(loop.getFold(index), b, b.getLoc(), total, term);
+    term =
+        arith::getReductionOp(loop.getFold(index), b, b.getLoc(), total, term);
   return terms;
 }
 

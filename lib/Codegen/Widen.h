@@ -32,9 +32,10 @@ using RowValues = ArrayRef<IRMapping>;
 
 /// Emits the body of `rows` for `count` rows from `first` on. Stores outside
 /// lane loops happen only if `isLeader`. `emitLanes` returns a loop's results.
-void emitRows(LocBuilder &b, ParallelOp rows, const IRMapping &outer, Value first,
-              int64_t count, Value isLeader,
-              function_ref<SmallVector<Value>(ParallelOp, RowValues)> emitLanes);
+void emitRows(
+    LocBuilder &b, ParallelOp rows, const IRMapping &outer, Value first,
+    int64_t count, Value isLeader,
+    function_ref<SmallVector<Value>(ParallelOp, RowValues)> emitLanes);
 
 /// Emits the body of `loop` for `width` lanes, from `first` on, of each
 /// row, and folds what it yields into the vectors `totals`. Several rows must
@@ -43,7 +44,8 @@ SmallVector<Value> emitLaneStep(LocBuilder &b, ParallelOp loop, RowValues rows,
                                 Value first, int64_t width, ValueRange totals);
 
 /// Vectors from which `loop`'s folds start.
-SmallVector<Value> createIdentities(LocBuilder &b, ParallelOp loop, int64_t width);
+SmallVector<Value> createIdentities(LocBuilder &b, ParallelOp loop,
+                                    int64_t width);
 
 /// Folds the elements of a vector into one.
 Value foldVector(LocBuilder &b, arith::AtomicRMWKind kind, Value vector);

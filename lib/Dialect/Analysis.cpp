@@ -71,7 +71,8 @@ std::optional<Fold> matchFold(linalg::LinalgOp op) {
                   .Default(std::nullopt);
   if (!kind || accumulator.getType().isIndex())
     return std::nullopt;
-  return Fold{*kind, combine->getOperand(combine->getOperand(0) == accumulator)};
+  return Fold{*kind,
+              combine->getOperand(combine->getOperand(0) == accumulator)};
 }
 
 /// Whether keeping `op`'s result would take more memory than its operands.
@@ -100,8 +101,8 @@ DenseSet<Value> findFrozenValues(func::FuncOp func) {
   for (Operation &op : func.front().without_terminator()) {
     SmallVector<Value> operands = getAllOperands(&op);
     if (llvm::any_of(operands, isFrozen) && llvm::all_of(operands, isFixed) &&
-        !inflates(&op) && llvm::all_of(op.getResultTypes(),
-                                       llvm::IsaPred<RankedTensorType>))
+        !inflates(&op) &&
+        llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
       frozen.insert_range(op.getResults());
   }
   return frozen;

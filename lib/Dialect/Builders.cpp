@@ -60,12 +60,22 @@ Value createReduce(LocBuilder &b, Value input, Value init,
       .getResult(0);
 }
 
+Type withElements(Value like, Type element) {
+  auto shaped = dyn_cast<ShapedType>(like.getType());
+  return shaped ? shaped.clone(element) : element;
+}
+
+Value createSplat(LocBuilder &b, Value like, TypedAttr value) {
+  if (auto shaped = dyn_cast<ShapedType>(withElements(like, value.getType())))
+    value = DenseElementsAttr::get(shaped, value);
+  return arith::ConstantOp::create(b, value);
+}
+
 Value convertFloat(LocBuilder &b, Value value, Type elementType) {
-  Type from = getElementTypeOrSelf(value), to = elementType;
-  if (from == to)
+  Type from = getElementTypeOrSelf(value),
+       to = withElements(value, elementType);
+  if (from == elementType)
     return value;
-  if (auto vector = dyn_cast<VectorType>(value.getType()))
-    to = vector.clone(to);
   if (from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth())
     return arith::ExtFOp::create(b, to, value);
   if (from.getIntOrFloatBitWidth() == elementType.getIntOrFloatBitWidth())
@@ -81,7 +91,8 @@ Value createReshape(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
     return createEmpty(b, to);
   auto groups = getReassociationIndicesForReshape(from, to);
   if (!groups)
-    return createReshape(b, createReshape(b, input, from.getNumElements()), shape);
+    return createReshape(b, createReshape(b, input, from.getNumElements()),
+                         shape);
   if (from.getRank() > to.getRank())
     return tensor::CollapseShapeOp::create(b, to, input, *groups);
   return tensor::ExpandShapeOp::create(b, to, input, *groups);
@@ -90,16 +101,18 @@ Value createReshape(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
 Value createPermute(LocBuilder &b, Value input, ArrayRef<int64_t> permutation) {
   if (isIdentityPermutation(permutation))
     return input;
-  Value empty = createEmpty(
-      b, getTensorType(input).clone(applyPermutation(getShape(input), permutation)));
-  return linalg::TransposeOp::create(b, input, empty, permutation)->getResult(0);
+  Value empty = createEmpty(b, getTensorType(input).clone(applyPermutation(
+                                   getShape(input), permutation)));
+  return linalg::TransposeOp::create(b, input, empty, permutation)
+      ->getResult(0);
 }
 
 Value createView(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
   return b.createOrFold<ViewOp>(getTensorType(input).clone(shape), input);
 }
 
-Value createTranspose(LocBuilder &b, Value input, ArrayRef<int64_t> permutation) {
+Value createTranspose(LocBuilder &b, Value input,
+                      ArrayRef<int64_t> permutation) {
   SmallVector<int64_t> shape = applyPermutation(getShape(input), permutation);
   auto moved = llvm::filter_to_vector(
       permutation, [&](int64_t dim) { return getShape(input)[dim] != 1; });
@@ -115,17 +128,20 @@ Value createPad(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
   SmallVector<OpFoldResult> low(shape.size(), b.getIndexAttr(0)), high;
   for (auto [padded, extent] : llvm::zip_equal(shape, type.getShape()))
     high.push_back(b.getIndexAttr(padded - extent));
-  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
+  Value zero =
+      arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
   return tensor::PadOp::create(b, type.clone(shape), input, low, high, zero);
 }
 
 Value createTrim(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
-  if (getShape(input) == shape)
-    return input;
+  // No offset lies within an empty tensor, so it cannot be sliced.
+  if (getShape(input) == shape || getNumElements(input) == 0)
+    return createView(b, input, shape);
   SmallVector<OpFoldResult> offsets(shape.size(), b.getIndexAttr(0));
   SmallVector<OpFoldResult> strides(shape.size(), b.getIndexAttr(1));
   return tensor::ExtractSliceOp::create(
-      b, input, offsets, getAsIndexOpFoldResult(b.getContext(), shape), strides);
+      b, input, offsets, getAsIndexOpFoldResult(b.getContext(), shape),
+      strides);
 }
 
 Access accessScales(const Scaled &scaled) {

@@ -98,10 +98,11 @@ LogicalResult Fp8Dialect::verifyOperationAttribute(Operation *op,
           .Cases({attr::kArenaBytes, attr::kTasks, attr::kGrain, attr::kThreads,
                   attr::kScratchBytes, attr::kRowGroup},
                  isa<IntegerAttr>(value))
-          .Case(attr::kOffsets,
-                isa<DenseI64ArrayAttr>(value) &&
-                    cast<DenseI64ArrayAttr>(value).size() == op->getNumResults())
-          .Case(attr::kRanks, attribute.getName() == attr::kRanks && isRankList())
+          .Case(attr::kOffsets, isa<DenseI64ArrayAttr>(value) &&
+                                    cast<DenseI64ArrayAttr>(value).size() ==
+                                        op->getNumResults())
+          .Case(attr::kRanks,
+                attribute.getName() == attr::kRanks && isRankList())
           .Case(attr::kSharding, isArrayOf<ShardingAttr>(value))
           .Case(attr::kLayers, isArrayOf<DictionaryAttr>(value))
           .Case(attr::kNotes, isArrayOf<StringAttr>(value))

@@ -36,14 +36,15 @@ public:
 private:
   /// Enters `op` at `dim` of a tensor, counted through operands, then results.
   void cross(Operation *op, unsigned entry, unsigned dim, int64_t chunk) {
-    std::optional<ShardingRule> rule =
-        isa<ReshardOp>(op) ? ShardingRule::elementwise(op) : getShardingRule(op);
+    std::optional<ShardingRule> rule = isa<ReshardOp>(op)
+                                           ? ShardingRule::elementwise(op)
+                                           : getShardingRule(op);
     if (!rule) {
       trace.isBlocked = true;
       return;
     }
-    auto tensors =
-        llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults()));
+    auto tensors = llvm::to_vector(
+        llvm::concat<Value>(op->getOperands(), op->getResults()));
     auto dims = llvm::to_vector(
         llvm::concat<ShardingRule::Dims>(rule->operands, rule->results));
     auto [factor, unit] = dims[entry][dim];

@@ -13,8 +13,8 @@ namespace {
 
 LogicalResult verifyAxis(Operation *op, StringRef axis) {
   if (!Mesh::of(op).find(axis))
-    return op->emitOpError() << "names '" << axis
-                             << "', which is not an axis of the mesh";
+    return op->emitOpError()
+           << "names '" << axis << "', which is not an axis of the mesh";
   return success();
 }
 
@@ -25,8 +25,8 @@ LogicalResult verifyChunk(Operation *op, StringRef axis, uint64_t dim,
   if (failed(verifyAxis(op, axis)))
     return failure();
   if (dim >= whole.size())
-    return op->emitOpError() << "names dimension " << dim << " of a tensor of "
-                             << whole.size();
+    return op->emitOpError()
+           << "names dimension " << dim << " of a tensor of " << whole.size();
   Mesh mesh = Mesh::of(op);
   if (chunk < getEvenChunk(whole[dim], mesh.getSize(axis)))
     return op->emitOpError() << "has chunks of " << chunk
@@ -36,9 +36,9 @@ LogicalResult verifyChunk(Operation *op, StringRef axis, uint64_t dim,
     expected[dim] =
         takeChunk({0, whole[dim]}, chunk, mesh.getPosition(axis, rank)).size;
     if (part != ArrayRef(expected))
-      return op->emitOpError() << "has a chunk of shape [" << part
-                               << "], but rank " << rank << "'s is ["
-                               << ArrayRef(expected) << "]";
+      return op->emitOpError()
+             << "has a chunk of shape [" << part << "], but rank " << rank
+             << "'s is [" << ArrayRef(expected) << "]";
   }
   return success();
 }
@@ -49,8 +49,8 @@ LogicalResult verifyCombinable(Operation *op) {
   Type first = getElementTypeOrSelf(op->getOperand(0));
   for (Value input : op->getOperands())
     if (getElementTypeOrSelf(input) != first)
-      return op->emitOpError() << "mixes " << first << " with "
-                               << getElementTypeOrSelf(input);
+      return op->emitOpError()
+             << "mixes " << first << " with " << getElementTypeOrSelf(input);
   if (!isCombinable(first))
     return op->emitOpError() << "cannot combine " << first;
   return success();
@@ -84,18 +84,18 @@ struct SliceOfAllReduce : OpRewritePattern<AllSliceOp> {
     rewriter.setInsertionPoint(reduce);
     Value input = reduce.getOperand(0);
     if (reduce.getAxis() == op.getAxis()) {
-      rewriter.replaceOp(op, ReduceScatterOp::create(
-                                 rewriter, reduce.getLoc(), op.getType(),
-                                 reduce.getCombiner(), input, op.getAxis(),
-                                 op.getDim(), op.getChunk()));
+      rewriter.replaceOp(
+          op, ReduceScatterOp::create(rewriter, reduce.getLoc(), op.getType(),
+                                      reduce.getCombiner(), input, op.getAxis(),
+                                      op.getDim(), op.getChunk()));
     } else {
       Value slice =
           AllSliceOp::create(rewriter, op.getLoc(), op.getType(), input,
                              op.getAxis(), op.getDim(), op.getChunk());
-      rewriter.replaceOp(op, AllReduceOp::create(rewriter, reduce.getLoc(),
-                                                 op.getType(),
-                                                 reduce.getCombiner(), slice,
-                                                 reduce.getAxis()));
+      rewriter.replaceOp(op,
+                         AllReduceOp::create(rewriter, reduce.getLoc(),
+                                             op.getType(), reduce.getCombiner(),
+                                             slice, reduce.getAxis()));
     }
     rewriter.eraseOp(reduce);
     return success();
@@ -177,7 +177,8 @@ LogicalResult ReduceScatterOp::verify() {
 LogicalResult AllToAllOp::verify() {
   if (failed(verifyAxis(*this, getAxis())))
     return failure();
-  ArrayRef<int64_t> input = getShape(getInput()), result = getShape(getResult());
+  ArrayRef<int64_t> input = getShape(getInput()),
+                    result = getShape(getResult());
   if (getGatherDim() == getSliceDim()) { // C3
     int64_t size = Mesh::of(*this).getSize(getAxis());
     if (getGatherDim() != 0 || getGatherChunk() != 1 || getSliceChunk() != 1 ||

@@ -32,7 +32,8 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   // Mapping a kernel to a target may append arguments.
   if (kernel.getArgumentTypes().take_front(buffers.size()) !=
       ArrayRef(buffers)) // C1
-    return emitOpError() << "passes (" << buffers << ") to a kernel that takes ("
+    return emitOpError() << "passes (" << buffers
+                         << ") to a kernel that takes ("
                          << kernel.getArgumentTypes() << ")";
   return success();
 }
@@ -41,19 +42,24 @@ LogicalResult ParallelOp::verifyRegions() {
   auto yield = dyn_cast<YieldOp>(getBody()->getTerminator());
   if (getBody()->getNumArguments() != 1 || !getIndex().getType().isIndex() ||
       !yield || yield.getOperandTypes() != getResultTypes()) // C1
-    return emitOpError("needs a body that takes an index and yields its results");
+    return emitOpError(
+        "needs a body that takes an index and yields its results");
   ArrayRef<Attribute> folds;
   if (getFolds())
     folds = getFolds()->getValue();
-  if (folds.size() != getNumResults() || !llvm::all_of(folds, [](Attribute fold) {
-        return arith::symbolizeAtomicRMWKind(cast<StringAttr>(fold)).has_value();
-      })) // C2
+  auto fits = [](Attribute fold, Type type) {
+    StringRef name = cast<StringAttr>(fold);
+    return arith::symbolizeAtomicRMWKind(name) && name != "assign" &&
+           (name.ends_with("f") ? isa<FloatType>(type) : type.isInteger());
+  };
+  if (!llvm::all_of_zip(folds, getResultTypes(), fits)) // C2
     return emitOpError("needs a known fold for each result");
   return success();
 }
 
 arith::AtomicRMWKind ParallelOp::getFold(unsigned result) {
-  return *arith::symbolizeAtomicRMWKind(cast<StringAttr>((*getFolds())[result]));
+  return *arith::symbolizeAtomicRMWKind(
+      cast<StringAttr>((*getFolds())[result]));
 }
 
 Value stripViews(Value value) {

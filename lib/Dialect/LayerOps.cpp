@@ -43,8 +43,9 @@ LogicalResult verifyProduct(ProductOpInterface op) {
     if (op.getProduct() != Product::Forward)
       return op->emitOpError("takes a bias only in the forward product");
     if (bias.getType() != result.clone(shape.back()))
-      return op->emitOpError() << "needs a bias of " << result.clone(shape.back())
-                               << ", not " << bias.getType();
+      return op->emitOpError()
+             << "needs a bias of " << result.clone(shape.back()) << ", not "
+             << bias.getType();
   }
   return success();
 }

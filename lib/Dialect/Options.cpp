@@ -24,7 +24,8 @@ FailureOr<SmallVector<StringRef>>
 matchLayers(ModuleOp module, StringRef pattern, StringRef option) {
   SmallVector<StringRef> layers = getLayerNames(module);
   // A name may hold characters that a glob would read as its own.
-  if (const StringRef *exact = llvm::find(layers, pattern); exact != layers.end())
+  if (const StringRef *exact = llvm::find(layers, pattern);
+      exact != layers.end())
     return SmallVector<StringRef>{*exact};
 
   auto error = [&] {
@@ -55,7 +56,8 @@ FailureOr<Target> Target::parse(StringRef name, Location loc) {
 FailureOr<Target> Target::of(ModuleOp module) {
   auto name = module->getAttrOfType<StringAttr>(attr::kTarget);
   if (!name)
-    return emitError(module.getLoc(), "the module has no target; legalize its matmuls first");
+    return emitError(module.getLoc(),
+                     "the module has no target; legalize its matmuls first");
   return parse(name, module.getLoc());
 }
 

@@ -76,7 +76,8 @@ int64_t getTensorBytes(RankedTensorType type) {
     return type.getNumElements() * elementBytes;
   using ::fp8::fb::Packing;
   auto padded = [&](unsigned dim) {
-    return llvm::alignTo(type.getDimSize(dim), llvm::to_underlying(Packing::Tile));
+    return llvm::alignTo(type.getDimSize(dim),
+                         llvm::to_underlying(Packing::Tile));
   };
   return padded(0) *
          (padded(1) * elementBytes + llvm::to_underlying(Packing::RowBytes));

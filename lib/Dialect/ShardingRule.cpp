@@ -118,14 +118,29 @@ ShardingRule getReshapeRule(Op op) {
   return rule;
 }
 
-/// For slices, pads and concatenations: a dimension carries a split if all the
-/// op's tensors agree on its extent.
+/// A dimension carries a split if the slice takes it as it is.
+ShardingRule getSliceRule(tensor::ExtractSliceOp op) {
+  ShardingRule rule = ShardingRule::replicated(op);
+  llvm::SmallBitVector dropped = op.getDroppedDims();
+  ShardingRule::Dim *result = rule.results[0].begin();
+  for (auto [dim, extent] : llvm::enumerate(getShape(op.getSource()))) {
+    if (dropped[dim])
+      continue;
+    if (op.getStaticSizes()[dim] == extent && op.getStaticStrides()[dim] == 1)
+      result->factor = rule.operands[0][dim].factor = rule.addFactor(extent);
+    ++result;
+  }
+  return rule;
+}
+
+/// For pads and concatenations: a dimension carries a split if all the op's
+/// tensors agree on its extent.
 ShardingRule getResizeRule(Operation *op) {
   ShardingRule rule = ShardingRule::replicated(op);
   ArrayRef<int64_t> shape = getShape(op->getResult(0));
   for (auto [dim, extent] : llvm::enumerate(shape)) {
     if (!llvm::all_of(op->getOperands(), [&](Value operand) {
-          return getShape(operand).size() == shape.size() &&
+          return isa<TensorType>(operand.getType()) &&
                  getShape(operand)[dim] == extent;
         }))
       continue;
@@ -164,7 +179,7 @@ void registerUpstreamShardingRules(DialectRegistry &registry) {
     attach<EmptyOp, ShardingRule::elementwise>(context);
     attach<ExpandShapeOp, getReshapeRule<ExpandShapeOp>>(context);
     attach<CollapseShapeOp, getReshapeRule<CollapseShapeOp>>(context);
-    attach<ExtractSliceOp, getResizeRule>(context);
+    attach<ExtractSliceOp, getSliceRule>(context);
     attach<ConcatOp, getResizeRule>(context);
     attach<PadOp, getResizeRule>(context);
     attach<ExtractOp, ShardingRule::replicated>(context);

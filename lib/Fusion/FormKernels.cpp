@@ -30,14 +30,16 @@ public:
 
     std::string text;
     llvm::raw_string_ostream stream(text);
-    kernel->print(stream, OpPrintingFlags().printGenericOpForm().assumeVerified());
+    kernel->print(stream,
+                  OpPrintingFlags().printGenericOpForm().assumeVerified());
     func::FuncOp &interned = byText[text];
     if (!interned) {
       interned = kernel.release();
       interned.setName("kernel" + std::to_string(byText.size() - 1));
       module.push_back(interned);
     }
-    return SymbolRefAttr::get(module.getSymNameAttr(), SymbolRefAttr::get(interned));
+    return SymbolRefAttr::get(module.getSymNameAttr(),
+                              SymbolRefAttr::get(interned));
   }
 
 private:
@@ -88,8 +90,9 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
           outputs.push_back(result);
       }
   auto tensors = llvm::to_vector(llvm::concat<const Value>(inputs, outputs));
-  auto types = llvm::map_to_vector(
-      tensors, [](Value tensor) -> Type { return getBufferType(getTensorType(tensor)); });
+  auto types = llvm::map_to_vector(tensors, [](Value tensor) -> Type {
+    return getBufferType(getTensorType(tensor));
+  });
 
   Operation *last = fusions.back().roots.back();
   LocBuilder b(last->getLoc(), last->getContext());
@@ -105,19 +108,23 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
 
   b.setInsertionPoint(last);
   return {LaunchOp::create(b, ValueRange(outputs).getTypes(),
-                           kernels.intern(std::move(kernel)), inputs.getArrayRef()),
+                           kernels.intern(std::move(kernel)),
+                           inputs.getArrayRef()),
           outputs};
 }
 
-void formKernels(func::FuncOp func, bool fuse, bool chain, KernelTable &kernels) {
+void formKernels(func::FuncOp func, bool fuse, bool chain,
+                 KernelTable &kernels) {
   FusionPlan plan = planFusions(func, fuse);
   DenseSet<Value> stored = findStored(func, plan);
 
   // Kernels are built from the generics, so those stay wired up until the end.
   SmallVector<std::pair<LaunchOp, SmallVector<Value>>> launches;
   for (ArrayRef<Fusion> rest = plan.fusions; !rest.empty();) {
-    size_t count = chain && rest.size() > 1 && canChain(rest[0], rest[1]) ? 2 : 1;
-    launches.push_back(createLaunch(rest.take_front(count), plan, stored, kernels));
+    size_t count =
+        chain && rest.size() > 1 && canChain(rest[0], rest[1]) ? 2 : 1;
+    launches.push_back(
+        createLaunch(rest.take_front(count), plan, stored, kernels));
     rest = rest.drop_front(count);
   }
   for (auto &[launch, outputs] : launches)
@@ -144,7 +151,8 @@ struct FormKernels : impl::FormKernelsBase<FormKernels> {
     if (failed(target))
       return signalPassFailure();
     if (Operation *taken = module.lookupSymbol(kKernelModule)) {
-      emitError(taken->getLoc()) << "the name @" << kKernelModule << " is reserved";
+      emitError(taken->getLoc())
+          << "the name @" << kKernelModule << " is reserved";
       return signalPassFailure();
     }
     KernelTable kernels(module);

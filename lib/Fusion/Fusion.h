@@ -73,7 +73,8 @@ struct Read {
   AffineExpr offset;
 };
 
-SmallVector<Read> getReads(const Root &root, const DenseSet<Operation *> &inlined);
+SmallVector<Read> getReads(const Root &root,
+                           const DenseSet<Operation *> &inlined);
 
 } // namespace mlir::fp8
 

@@ -31,8 +31,8 @@ public:
       op = entry.front().findAncestorOpInBlock(*op);
       return op->getNumResults() > 0 && frozen.contains(op->getResult(0));
     };
-    auto hoisted =
-        llvm::filter_to_vector(llvm::make_pointer_range(entry.front()), isHoisted);
+    auto hoisted = llvm::filter_to_vector(
+        llvm::make_pointer_range(entry.front()), isHoisted);
 
     IRMapping copies;
     for (Operation *op : hoisted) {
@@ -58,7 +58,8 @@ public:
 
     BitVector unusedWeights;
     for (BlockArgument argument : entry.getArguments())
-      unusedWeights.push_back(argument.use_empty() && copies.contains(argument));
+      unusedWeights.push_back(argument.use_empty() &&
+                              copies.contains(argument));
     (void)entry.eraseArguments(unusedWeights);
   }
 
@@ -101,7 +102,8 @@ private:
         clone, Equivalence::directHashValue, Equivalence::ignoreHashValue,
         Equivalence::IgnoreLocations)];
     for (Operation *earlier : alike)
-      if (Equivalence::isEquivalentTo(earlier, clone, Equivalence::IgnoreLocations)) {
+      if (Equivalence::isEquivalentTo(earlier, clone,
+                                      Equivalence::IgnoreLocations)) {
         copies.map(op->getResults(), earlier->getResults());
         return clone->erase();
       }

@@ -36,7 +36,8 @@ void collectTerms(AffineExpr index, int64_t coefficient,
     collectTerms(binary.getLHS(), coefficient, terms);
     collectTerms(binary.getRHS(), coefficient, terms);
   } else if (index.getKind() == AffineExprKind::Mul) {
-    collectTerms(binary.getLHS(), coefficient * getConstant(binary.getRHS()), terms);
+    collectTerms(binary.getLHS(), coefficient * getConstant(binary.getRHS()),
+                 terms);
   } else if (isa<AffineConstantExpr>(index)) {
     terms.push_back({getAffineConstantExpr(1, index.getContext()),
                      coefficient * getConstant(index)});
@@ -111,7 +112,8 @@ std::pair<AffineExpr, AffineExpr> IndexSpace::divide(AffineExpr index,
   llvm_unreachable("a unit of 1 leaves no low part");
 }
 
-Indices IndexSpace::delinearize(AffineExpr offset, ArrayRef<int64_t> shape) const {
+Indices IndexSpace::delinearize(AffineExpr offset,
+                                ArrayRef<int64_t> shape) const {
   Indices indices(shape.size(), getAffineConstantExpr(0, context));
   int64_t outer = ShapedType::getNumElements(shape);
   for (int dim = shape.size() - 1; dim >= 0; --dim) {
@@ -147,15 +149,17 @@ Indices IndexSpace::apply(AffineMap map, ArrayRef<AffineExpr> loops) const {
     auto binary = dyn_cast<AffineBinaryOpExpr>(index);
     if (!binary)
       return index.replaceDims(loops);
-    AffineExpr lhs = self(self, binary.getLHS()), rhs = self(self, binary.getRHS());
+    AffineExpr lhs = self(self, binary.getLHS()),
+               rhs = self(self, binary.getRHS());
     if (index.getKind() == AffineExprKind::FloorDiv)
       return divide(lhs, getConstant(rhs)).first;
     if (index.getKind() == AffineExprKind::Mod)
       return divide(lhs, getConstant(rhs)).second;
     return getAffineBinaryOpExpr(index.getKind(), lhs, rhs);
   };
-  return llvm::map_to_vector(
-      map.getResults(), [&](AffineExpr index) { return substitute(substitute, index); });
+  return llvm::map_to_vector(map.getResults(), [&](AffineExpr index) {
+    return substitute(substitute, index);
+  });
 }
 
 bool IndexSpace::isLinearInLanes(AffineExpr index) {
@@ -186,7 +190,8 @@ int64_t IndexSpace::getRowGroup(AffineExpr offset) const {
   return group;
 }
 
-Value IndexSpace::emit(LocBuilder &b, AffineExpr index, ValueRange variables) const {
+Value IndexSpace::emit(LocBuilder &b, AffineExpr index,
+                       ValueRange variables) const {
   if (auto binary = dyn_cast<AffineBinaryOpExpr>(index)) {
     Value lhs = emit(b, binary.getLHS(), variables);
     Value rhs = emit(b, binary.getRHS(), variables);

@@ -30,7 +30,8 @@ public:
   int64_t getExtent(unsigned variable) const { return extents[variable]; }
 
   Indices delinearize(AffineExpr offset, ArrayRef<int64_t> shape) const;
-  AffineExpr linearize(ArrayRef<AffineExpr> indices, ArrayRef<int64_t> shape) const;
+  AffineExpr linearize(ArrayRef<AffineExpr> indices,
+                       ArrayRef<int64_t> shape) const;
 
   /// The results of `map` at `loops`.
   Indices apply(AffineMap map, ArrayRef<AffineExpr> loops) const;
@@ -38,8 +39,8 @@ public:
   /// Whether consecutive lanes are a constant distance apart.
   static bool isLinearInLanes(AffineExpr index);
 
-  /// For an offset that is strided along lanes: the size of the aligned groups of
-  /// rows along which it is contiguous. Otherwise 1.
+  /// For an offset that is strided along lanes: the size of the aligned groups
+  /// of rows along which it is contiguous. Otherwise 1.
   int64_t getRowGroup(AffineExpr offset) const;
 
   Value emit(LocBuilder &b, AffineExpr index, ValueRange variables) const;
@@ -50,7 +51,8 @@ private:
   };
 
   Range getRange(AffineExpr index) const;
-  std::pair<AffineExpr, AffineExpr> divide(AffineExpr index, int64_t divisor) const;
+  std::pair<AffineExpr, AffineExpr> divide(AffineExpr index,
+                                           int64_t divisor) const;
 
   MLIRContext *context;
   SmallVector<int64_t> extents;

@@ -69,8 +69,8 @@ private:
       types.push_back(getElementTypeOrSelf(root.op->getResult(0)));
       kinds.push_back(arith::stringifyAtomicRMWKind(matchFold(root.op)->kind));
     }
-    auto loop = ParallelOp::create(b, types, extent,
-                                   folds.empty() ? nullptr : b.getStrArrayAttr(kinds));
+    auto loop = ParallelOp::create(
+        b, types, extent, folds.empty() ? nullptr : b.getStrArrayAttr(kinds));
     OpBuilder::InsertionGuard guard(b);
     Elements::ScopeTy scope(elements);
     b.createBlock(&loop.getRegion(), {}, b.getIndexType(), b.getLoc());
@@ -80,20 +80,22 @@ private:
 
   void emitLanes(ArrayRef<Root> roots) {
     IndexSpace rowSpace = std::exchange(space, roots.front().space);
-    auto folds =
-        llvm::filter_to_vector<1>(roots, [](const Root &root) { return root.isFold; });
-    ParallelOp loop = createLoop(roots.front().getLanes(), folds, [&](Value lane) {
-      variables[IndexSpace::kLane] = lane;
-      SmallVector<Value> terms;
-      for (const Root &root : roots) {
-        if (root.isFold)
-          terms.push_back(
-              emitBody(root.op, root.loops, {}, matchFold(root.op)->term).front());
-        else
-          store(root, compute(root.op, root.loops));
-      }
-      return terms;
-    });
+    auto folds = llvm::filter_to_vector<1>(
+        roots, [](const Root &root) { return root.isFold; });
+    ParallelOp loop =
+        createLoop(roots.front().getLanes(), folds, [&](Value lane) {
+          variables[IndexSpace::kLane] = lane;
+          SmallVector<Value> terms;
+          for (const Root &root : roots) {
+            if (root.isFold)
+              terms.push_back(
+                  emitBody(root.op, root.loops, {}, matchFold(root.op)->term)
+                      .front());
+            else
+              store(root, compute(root.op, root.loops));
+          }
+          return terms;
+        });
     space = rowSpace;
 
     for (auto [root, folded] : llvm::zip(folds, loop.getResults())) {
@@ -109,8 +111,9 @@ private:
       rowValues[result] = value;
     // All rows compute a root of one element, and the first stores it.
     if (isStored(root) && getNumElements(root.op->getResult(0)) < fusion.rows) {
-      Value isFirst = arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
-                                            variables[IndexSpace::kRow], createIndex(b, 0));
+      Value isFirst =
+          arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
+                                variables[IndexSpace::kRow], createIndex(b, 0));
       b.setInsertionPointToStart(scf::IfOp::create(b, isFirst).thenBlock());
     }
     Elements::ScopeTy scope(elements);
@@ -118,7 +121,8 @@ private:
   }
 
   void store(const Root &root, ValueRange values) {
-    for (auto [index, result, value] : llvm::enumerate(root.op->getResults(), values)) {
+    for (auto [index, result, value] :
+         llvm::enumerate(root.op->getResults(), values)) {
       AffineExpr offset = root.getOffset(index);
       elements.insert({result, offset}, value);
       Value buffer = buffers.lookup(result);
@@ -167,7 +171,8 @@ private:
     auto op = tensor.getDefiningOp<linalg::GenericOp>();
     if (inlined.contains(op) || llvm::is_contained(fusion.roots, op)) {
       auto result = cast<OpResult>(tensor);
-      value = compute(op, getLoopsAt(result, offset, space))[result.getResultNumber()];
+      value = compute(
+          op, getLoopsAt(result, offset, space))[result.getResultNumber()];
     } else {
       value = load(tensor, space.emit(b, offset, variables), offset);
     }
@@ -179,18 +184,21 @@ private:
   SmallVector<Value> compute(linalg::GenericOp op, const Indices &loops) {
     SmallVector<Value> totals;
     for (OpOperand &init : op.getDpsInitsMutable())
-      totals.push_back(op.payloadUsesValueFromOperand(&init) ? read(init, loops)
-                       : op.getNumReductionLoops() == 0
-                           ? Value()
-                           : arith::ConstantOp::create(
-                                 b, b.getZeroAttr(getElementTypeOrSelf(init.get()))));
+      totals.push_back(
+          op.payloadUsesValueFromOperand(&init) ? read(init, loops)
+          : op.getNumReductionLoops() == 0
+              ? Value()
+              : arith::ConstantOp::create(
+                    b, b.getZeroAttr(getElementTypeOrSelf(init.get()))));
     return iterate(op, loops, totals);
   }
 
-  SmallVector<Value> iterate(linalg::GenericOp op, Indices loops, ValueRange totals) {
+  SmallVector<Value> iterate(linalg::GenericOp op, Indices loops,
+                             ValueRange totals) {
     AffineExpr *serial = llvm::find(loops, AffineExpr());
     if (serial == loops.end())
-      return emitBody(op, loops, totals, op.getBody()->getTerminator()->getOperands());
+      return emitBody(op, loops, totals,
+                      op.getBody()->getTerminator()->getOperands());
     int64_t extent = op.getStaticLoopRanges()[serial - loops.begin()];
     if (extent == 1) {
       *serial = b.getAffineConstantExpr(0);
@@ -215,8 +223,9 @@ private:
                               ValueRange totals, ValueRange wanted) {
     IRMapping mapping;
     mapping.map(op.getRegionOutputArgs(), totals);
-    return llvm::map_to_vector(
-        wanted, [&](Value value) { return emitValue(op, loops, value, mapping); });
+    return llvm::map_to_vector(wanted, [&](Value value) {
+      return emitValue(op, loops, value, mapping);
+    });
   }
 
   Value emitValue(linalg::GenericOp op, const Indices &loops, Value value,
@@ -225,7 +234,9 @@ private:
       return mapping.lookup(value);
     Operation *source = value.getDefiningOp();
     if (!source) {
-      mapping.map(value, read(*op.getMatchingOpOperand(cast<BlockArgument>(value)), loops));
+      mapping.map(
+          value,
+          read(*op.getMatchingOpOperand(cast<BlockArgument>(value)), loops));
       return mapping.lookup(value);
     }
 
@@ -236,7 +247,9 @@ private:
     if (auto index = dyn_cast<linalg::IndexOp>(source))
       mapping.map(value, space.emit(b, loops[index.getDim()], variables));
     else if (auto apply = dyn_cast<affine::AffineApplyOp>(source))
-      mapping.map(value, affine::expandAffineMap(b, b.getLoc(), apply.getMap(), scalars)->front());
+      mapping.map(
+          value, affine::expandAffineMap(b, b.getLoc(), apply.getMap(), scalars)
+                     ->front());
     else if (auto extract = dyn_cast<tensor::ExtractOp>(source))
       mapping.map(value, emitExtract(extract, scalars));
     else
@@ -254,7 +267,8 @@ private:
       if (!op->hasAttr(attr::kInBounds))
         safe = arith::MinUIOp::create(b, index, createIndex(b, extent - 1));
       position = b.createOrFold<arith::AddIOp>(
-          safe, b.createOrFold<arith::MulIOp>(position, createIndex(b, extent)));
+          safe,
+          b.createOrFold<arith::MulIOp>(position, createIndex(b, extent)));
     }
     return load(stripViews(op.getTensor()), position);
   }

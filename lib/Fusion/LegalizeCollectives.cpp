@@ -26,7 +26,8 @@ Value padDim(LocBuilder &b, Value tensor, unsigned dim, int64_t extent) {
 }
 
 /// Cuts `dim` into a piece for each rank, and stacks them in a new dimension 0.
-Value cut(LocBuilder &b, Value whole, unsigned dim, int64_t chunk, int64_t ranks) {
+Value cut(LocBuilder &b, Value whole, unsigned dim, int64_t chunk,
+          int64_t ranks) {
   SmallVector<int64_t> shape(getShape(whole));
   shape[dim] = std::min(chunk, shape[dim]);
   whole = padDim(b, whole, dim, ranks * shape[dim]);
@@ -39,8 +40,8 @@ Value cut(LocBuilder &b, Value whole, unsigned dim, int64_t chunk, int64_t ranks
 Value join(LocBuilder &b, Value pieces, unsigned dim, ArrayRef<int64_t> shape) {
   SmallVector<int64_t> joined(getShape(pieces).drop_front());
   joined[dim] *= getShape(pieces).front();
-  pieces = createTranspose(
-      b, pieces, computePermutationVector(joined.size() + 1, 0, dim));
+  pieces = createTranspose(b, pieces,
+                           computePermutationVector(joined.size() + 1, 0, dim));
   return createTrim(b, createView(b, pieces, joined), shape);
 }
 
@@ -65,32 +66,37 @@ Type getWideFloat(Type type) {
   return type.isF64() ? type : Float32Type::get(type.getContext());
 }
 
-/// What travels for `tensor`: for a maximum of floats, integers with NaN on top.
+/// What travels for `tensor`: for a maximum of floats, integers with NaN on
+/// top.
 Value encode(LocBuilder &b, Value tensor, Combiner combiner) {
   RankedTensorType type = getTensorType(tensor);
   if (combiner != Combiner::Max || !isa<FloatType>(type.getElementType()))
     return tensor;
   Type wide = getWideFloat(type.getElementType());
   IntegerType key = b.getIntegerType(wide.getIntOrFloatBitWidth());
-  return createMap(b, type.clone(key), {tensor}, [&](LocBuilder &b, ValueRange in) {
-    Value value = convertFloat(b, in[0], wide);
-    Value isNaN = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, value, value);
-    Value top = arith::ConstantIntOp::create(b, key, llvm::maxIntN(key.getWidth()));
-    Value ordered = flipNegative(b, arith::BitcastOp::create(b, key, value));
-    return arith::SelectOp::create(b, isNaN, top, ordered);
-  });
+  return createMap(
+      b, type.clone(key), {tensor}, [&](LocBuilder &b, ValueRange in) {
+        Value value = convertFloat(b, in[0], wide);
+        Value isNaN =
+            arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, value, value);
+        Value top =
+            arith::ConstantIntOp::create(b, key, llvm::maxIntN(key.getWidth()));
+        Value ordered =
+            flipNegative(b, arith::BitcastOp::create(b, key, value));
+        return arith::SelectOp::create(b, isNaN, top, ordered);
+      });
 }
 
 Value decode(LocBuilder &b, Value tensor, Type elementType) {
   RankedTensorType type = getTensorType(tensor);
   if (type.getElementType() == elementType)
     return tensor;
-  return createMap(
-      b, type.clone(elementType), {tensor}, [&](LocBuilder &b, ValueRange in) {
-        Value value = arith::BitcastOp::create(b, getWideFloat(elementType),
-                                               flipNegative(b, in[0]));
-        return convertFloat(b, value, elementType);
-      });
+  return createMap(b, type.clone(elementType), {tensor},
+                   [&](LocBuilder &b, ValueRange in) {
+                     Value value = arith::BitcastOp::create(
+                         b, getWideFloat(elementType), flipNegative(b, in[0]));
+                     return convertFloat(b, value, elementType);
+                   });
 }
 
 SmallVector<Value> legalize(LocBuilder &b, AllReduceOp op, int64_t) {
@@ -106,20 +112,21 @@ SmallVector<Value> legalize(LocBuilder &b, AllReduceOp op, int64_t) {
 
 SmallVector<Value> legalize(LocBuilder &b, AllGatherOp op, int64_t ranks) {
   SmallVector<int64_t> shape(getShape(op.getInput()));
-  shape[op.getDim()] = std::min<int64_t>(op.getChunk(), getShape(op)[op.getDim()]);
+  shape[op.getDim()] =
+      std::min<int64_t>(op.getChunk(), getShape(op)[op.getDim()]);
   Value piece = createPad(b, op.getInput(), shape);
   shape.insert(shape.begin(), 1);
   piece = createView(b, piece, shape);
-  Value pieces =
-      AllGatherOp::create(b, withPieces(piece, ranks), piece, op.getAxis(), 0, 1);
+  Value pieces = AllGatherOp::create(b, withPieces(piece, ranks), piece,
+                                     op.getAxis(), 0, 1);
   return {join(b, pieces, op.getDim(), getShape(op))};
 }
 
 SmallVector<Value> legalize(LocBuilder &b, ReduceScatterOp op, int64_t ranks) {
   Value pieces = cut(b, encode(b, op.getInput(), op.getCombiner()), op.getDim(),
                      op.getChunk(), ranks);
-  Value piece = ReduceScatterOp::create(b, withPieces(pieces, 1), op.getCombiner(),
-                                        pieces, op.getAxis(), 0, 1);
+  Value piece = ReduceScatterOp::create(
+      b, withPieces(pieces, 1), op.getCombiner(), pieces, op.getAxis(), 0, 1);
   return {decode(b, join(b, piece, op.getDim(), getShape(op)),
                  op.getType().getElementType())};
 }
@@ -129,15 +136,18 @@ SmallVector<Value> legalize(LocBuilder &b, AllToAllOp op, int64_t ranks) {
   Value pieces = op.getInput();
   bool isStacked = dim == op.getSliceDim();
   if (!isStacked)
-    pieces = cut(b,
-                 padDim(b, pieces, dim,
-                        std::min<int64_t>(op.getGatherChunk(), getShape(op)[dim])),
-                 op.getSliceDim(), op.getSliceChunk(), ranks);
-  pieces = AllToAllOp::create(b, pieces.getType(), pieces, op.getAxis(), 0, 1, 0, 1);
+    pieces =
+        cut(b,
+            padDim(b, pieces, dim,
+                   std::min<int64_t>(op.getGatherChunk(), getShape(op)[dim])),
+            op.getSliceDim(), op.getSliceChunk(), ranks);
+  pieces =
+      AllToAllOp::create(b, pieces.getType(), pieces, op.getAxis(), 0, 1, 0, 1);
   return {isStacked ? pieces : join(b, pieces, dim, getShape(op))};
 }
 
-struct LegalizeCollectives : impl::LegalizeCollectivesBase<LegalizeCollectives> {
+struct LegalizeCollectives
+    : impl::LegalizeCollectivesBase<LegalizeCollectives> {
   void runOnOperation() override {
     Mesh mesh = Mesh::of(getOperation());
     getOperation().walk([&](Operation *op) {
@@ -145,8 +155,8 @@ struct LegalizeCollectives : impl::LegalizeCollectivesBase<LegalizeCollectives> 
           .Case<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp>(
               [&](auto collective) {
                 LocBuilder b(op->getLoc(), op);
-                op->replaceAllUsesWith(
-                    legalize(b, collective, mesh.getSize(collective.getAxis())));
+                op->replaceAllUsesWith(legalize(
+                    b, collective, mesh.getSize(collective.getAxis())));
                 op->erase();
               });
     });

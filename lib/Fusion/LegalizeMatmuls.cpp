@@ -41,7 +41,8 @@ public:
     Type right = getElementTypeOrSelf(rhs.data);
     bool isNarrow = isFloat8(left) && isFloat8(right) &&
                     !(isa<Float8E5M2Type>(left) && isa<Float8E5M2Type>(right));
-    if (!isNarrow && (isFloat8(left) || left != right || lhs.scales || rhs.scales)) {
+    if (!isNarrow &&
+        (isFloat8(left) || left != right || lhs.scales || rhs.scales)) {
       reportNote(op, "cuBLASLt has no product of these operands, so they are "
                      "widened to f32");
       lhs = widen(lhs);
@@ -115,16 +116,19 @@ private:
 
     int64_t rows = computeProduct(rowShape);
     Scaled matrix;
-    matrix.data = isDepth(rowShape.size() - 1)
-                      ? createView(b, operand.data, {rows, depth})
-                      : createTranspose(
-                            b, createView(b, operand.data, {depth, rows}), {1, 0});
+    matrix.data =
+        isDepth(rowShape.size() - 1)
+            ? createView(b, operand.data, {rows, depth})
+            : createTranspose(b, createView(b, operand.data, {depth, rows}),
+                              {1, 0});
     if (!operand.scales)
       return matrix;
     bool isSingle = getNumElements(operand.scales) == 1;
-    matrix.scales = isSingle ? createView(b, operand.scales, {1, 1})
-                             : createView(b, repeatScales(operand, rowShape), {rows, 1});
-    matrix.block = b.getDenseI64ArrayAttr({isSingle ? kWholeDim : 1, kWholeDim});
+    matrix.scales =
+        isSingle ? createView(b, operand.scales, {1, 1})
+                 : createView(b, repeatScales(operand, rowShape), {rows, 1});
+    matrix.block =
+        b.getDenseI64ArrayAttr({isSingle ? kWholeDim : 1, kWholeDim});
     return matrix;
   }
 
@@ -149,7 +153,8 @@ private:
     int64_t paddedN = llvm::alignTo(n, kCublasMultiple);
     int64_t paddedK = llvm::alignTo(k, kCublasMultiple);
     if (paddedN != n || paddedK != k)
-      reportNote(op, "cuBLASLt wants multiples of 16, so its operands are padded");
+      reportNote(op,
+                 "cuBLASLt wants multiples of 16, so its operands are padded");
     lhs.data = createPad(b, lhs.data, {m, paddedK});
     rhs.data = createPad(b, rhs.data, {paddedN, paddedK});
     if (hasRowScales(rhs))
@@ -167,10 +172,11 @@ private:
       return AffineMap::get(2, 0, indices, b.getContext());
     };
     SmallVector<Access> inputs{sums};
-    for (auto [matrix, index] : {std::pair(left, row), std::pair(right, column)})
+    for (auto [matrix, index] :
+         {std::pair(left, row), std::pair(right, column)})
       if (matrix.scales)
-        inputs.emplace_back(matrix.scales,
-                            getMap({hasRowScales(matrix) ? index : zero, zero}));
+        inputs.emplace_back(
+            matrix.scales, getMap({hasRowScales(matrix) ? index : zero, zero}));
     size_t numScales = inputs.size() - 1;
     if (op.getBias())
       inputs.emplace_back(op.getBias(), getMap(column));
@@ -200,7 +206,8 @@ LogicalResult checkGpuFormats(ModuleOp module, Target target) {
       if (Type type = getElementTypeOrSelf(value);
           isa<Float8E4M3FNUZType, Float8E5M2FNUZType>(type))
         return WalkResult(emitError(op->getLoc())
-                          << type << " runs only on the CPU, not on " << target.str());
+                          << type << " runs only on the CPU, not on "
+                          << target.str());
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());
@@ -211,7 +218,8 @@ struct LegalizeMatmuls : impl::LegalizeMatmulsBase<LegalizeMatmuls> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    FailureOr<Target> parsed = Target::parse(target, UnknownLoc::get(&getContext()));
+    FailureOr<Target> parsed =
+        Target::parse(target, UnknownLoc::get(&getContext()));
     if (failed(parsed) ||
         (parsed->isGpu() && failed(checkGpuFormats(module, *parsed))))
       return signalPassFailure();

@@ -31,10 +31,12 @@ Value overlay(LocBuilder &b, Value part, ArrayRef<int64_t> offsets,
     if (extent == whole)
       continue;
     // Unsigned, an index before the part is as far outside as one after it.
-    Value shifted = b.createOrFold<arith::SubIOp>(index, createIndex(b, offset));
+    Value shifted =
+        b.createOrFold<arith::SubIOp>(index, createIndex(b, offset));
     index = arith::MinUIOp::create(b, shifted, createIndex(b, extent - 1));
     isInside = b.createOrFold<arith::AndIOp>(
-        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, index, shifted), isInside);
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, index, shifted),
+        isInside);
   }
   return arith::SelectOp::create(b, isInside, extractInBounds(b, part, indices),
                                  elsewhere);
@@ -49,11 +51,18 @@ Value lowerSlice(LocBuilder &b, tensor::ExtractSliceOp op) {
   llvm::SmallBitVector dropped = op.getDroppedDims();
   SmallVector<AffineExpr> indices;
   unsigned loop = 0;
-  for (auto [dim, offset, stride] :
-       llvm::enumerate(op.getStaticOffsets(), op.getStaticStrides()))
-    indices.push_back(dropped[dim] ? b.getAffineConstantExpr(offset)
-                                   : b.getAffineDimExpr(loop++) * stride + offset);
-  Access source(op.getSource(), AffineMap::get(loop, 0, indices, b.getContext()));
+  for (auto [dim, offset, size, stride] : llvm::enumerate(
+           op.getStaticOffsets(), op.getStaticSizes(), op.getStaticStrides())) {
+    AffineExpr index =
+        dropped[dim] ? b.getAffineConstantExpr(0) : b.getAffineDimExpr(loop++);
+    // A bare loop would have to span its dimension. The remainder cancels
+    // later.
+    if (size < op.getSourceType().getDimSize(dim))
+      index = index % size;
+    indices.push_back(index * stride + offset);
+  }
+  Access source(op.getSource(),
+                AffineMap::get(loop, 0, indices, b.getContext()));
   return createMap(b, op.getType(), source,
                    [](LocBuilder &, ValueRange in) { return in[0]; });
 }
@@ -68,8 +77,8 @@ Value lowerPad(LocBuilder &b, tensor::PadOp op) {
 
 Value lowerConcat(LocBuilder &b, tensor::ConcatOp op) {
   return createMap(b, op.getType(), {}, [&](LocBuilder &b, ValueRange) {
-    Value element =
-        arith::ConstantOp::create(b, b.getZeroAttr(op.getType().getElementType()));
+    Value element = arith::ConstantOp::create(
+        b, b.getZeroAttr(op.getType().getElementType()));
     SmallVector<int64_t> offsets(op.getRank());
     for (Value part : op.getInputs()) {
       element = overlay(b, part, offsets, getShape(op), element);
@@ -82,15 +91,18 @@ Value lowerConcat(LocBuilder &b, tensor::ConcatOp op) {
 Value lowerAllSlice(LocBuilder &b, AllSliceOp op) {
   Value axisIndex = AxisIndexOp::create(
       b, RankedTensorType::get({}, b.getI64Type()), op.getAxis());
-  Access position(axisIndex, AffineMap::get(getShape(op).size(), 0, b.getContext()));
-  return createMap(b, op.getType(), position, [&](LocBuilder &b, ValueRange in) {
-    Value offset = arith::MulIOp::create(
-        b, arith::IndexCastOp::create(b, b.getIndexType(), in[0]),
-        createIndex(b, op.getChunk()));
-    SmallVector<Value> indices = createIndices(b, op);
-    indices[op.getDim()] = arith::AddIOp::create(b, indices[op.getDim()], offset);
-    return extractInBounds(b, op.getInput(), indices);
-  });
+  Access position(axisIndex,
+                  AffineMap::get(getShape(op).size(), 0, b.getContext()));
+  return createMap(
+      b, op.getType(), position, [&](LocBuilder &b, ValueRange in) {
+        Value offset = arith::MulIOp::create(
+            b, arith::IndexCastOp::create(b, b.getIndexType(), in[0]),
+            createIndex(b, op.getChunk()));
+        SmallVector<Value> indices = createIndices(b, op);
+        indices[op.getDim()] =
+            arith::AddIOp::create(b, indices[op.getDim()], offset);
+        return extractInBounds(b, op.getInput(), indices);
+      });
 }
 
 } // namespace

@@ -61,8 +61,8 @@ SmallVector<Value> lowerScale(LocBuilder &b, ScaleOp op) {
         // Dropping the mantissa would turn NaN into infinity.
         Value isNaN =
             arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, scale, scale);
-        return arith::SelectOp::create(b, isNaN, scale,
-                                       fromBits(b, maskBits(b, scale, 0xFF800000)));
+        return arith::SelectOp::create(
+            b, isNaN, scale, fromBits(b, maskBits(b, scale, 0xFF800000)));
       });
   Value dequantize =
       createMap(b, type, {quantize}, [](LocBuilder &b, ValueRange in) {

@@ -36,10 +36,12 @@ struct DropEmptyWork : RewritePattern {
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     auto matmul = dyn_cast<ScaledMatmulOp>(op);
     if (llvm::all_of(op->getResults(), isEmptyTensor))
-      rewriter.replaceOp(op, llvm::map_to_vector(op->getResults(), [&](Value result) {
-                           return createEmpty(b, getTensorType(result));
-                         }));
-    else if (structured && llvm::is_contained(structured.getStaticLoopRanges(), 0))
+      rewriter.replaceOp(
+          op, llvm::map_to_vector(op->getResults(), [&](Value result) {
+            return createEmpty(b, getTensorType(result));
+          }));
+    else if (structured &&
+             llvm::is_contained(structured.getStaticLoopRanges(), 0))
       rewriter.replaceOp(op, structured.getDpsInits());
     else if (matmul && isEmptyTensor(matmul.getLhs()))
       rewriter.replaceOp(op, sumNothing(b, matmul));

@@ -15,12 +15,14 @@ void populateDataMovementLowerings(RewritePatternSet &patterns);
 
 /// Adds the pattern that replaces an `Op` by what `lower` builds.
 template <typename Op, typename Results>
-void addLowering(RewritePatternSet &patterns, Results (*lower)(LocBuilder &, Op)) {
+void addLowering(RewritePatternSet &patterns,
+                 Results (*lower)(LocBuilder &, Op)) {
   struct Lowering : OpRewritePattern<Op> {
     Lowering(MLIRContext *context, Results (*lower)(LocBuilder &, Op))
         : OpRewritePattern<Op>(context), lower(lower) {}
 
-    LogicalResult matchAndRewrite(Op op, PatternRewriter &rewriter) const override {
+    LogicalResult matchAndRewrite(Op op,
+                                  PatternRewriter &rewriter) const override {
       LocBuilder b(op.getLoc(), rewriter);
       rewriter.replaceOp(op, lower(b, op));
       return success();

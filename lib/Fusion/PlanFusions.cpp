@@ -23,16 +23,20 @@ constexpr int64_t kShortRow = 16384;
 struct Cost {
   int64_t ops = 0, reads = 0;
 
-  bool isCheap() const { return reads == 0 ? ops <= 32 : reads == 1 && ops <= 3; }
+  bool isCheap() const {
+    return reads == 0 ? ops <= 32 : reads == 1 && ops <= 3;
+  }
 };
 
 /// Whether one generic reads `result`, and each element of it at most once.
 bool isReadOnce(Value result, ArrayRef<OpOperand *> uses) {
   auto user = cast<linalg::GenericOp>(uses.front()->getOwner());
   return computeProduct(user.getStaticLoopRanges()) <=
-             getNumElements(result) * (user.isDpsInit(uses.front()) ? getReducedCount(user) : 1) &&
+             getNumElements(result) *
+                 (user.isDpsInit(uses.front()) ? getReducedCount(user) : 1) &&
          llvm::all_of(uses, [&](OpOperand *use) {
-           return use->getOwner() == user && use->get() == uses.front()->get() &&
+           return use->getOwner() == user &&
+                  use->get() == uses.front()->get() &&
                   user.getMatchingIndexingMap(use) ==
                       user.getMatchingIndexingMap(uses.front());
          });
@@ -51,6 +55,8 @@ DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
 
     Cost cost;
     for (Operation &inner : op.getBody()->without_terminator()) {
+      if (isa<arith::ConstantOp>(inner))
+        continue;
       bool isSlow = isa<math::MathDialect>(inner.getDialect()) ||
                     isa<arith::DivFOp, NarrowOp>(inner);
       cost.ops += isSlow ? 10 : 1;
@@ -60,13 +66,15 @@ DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
       if (op.isScalar(&operand) || !op.payloadUsesValueFromOperand(&operand))
         continue;
       // Each level counts, so that the depth of inlining is bounded too.
-      Cost source = costs.lookup_or(stripViews(operand.get()).getDefiningOp(), Cost{-1, 1});
+      Cost source = costs.lookup_or(stripViews(operand.get()).getDefiningOp(),
+                                    Cost{-1, 1});
       cost.ops += source.ops + 1;
       cost.reads += source.reads;
     }
     bool isFill = cost.ops == 0 && cost.reads == 0;
-    if (isFill || (fuse && (cost.isCheap() || (cost.ops <= kMostInlinedOps &&
-                                               isReadOnce(op.getResult(0), uses)))))
+    if (isFill ||
+        (fuse && (cost.isCheap() || (cost.ops <= kMostInlinedOps &&
+                                     isReadOnce(op.getResult(0), uses)))))
       costs[op] = cost;
   }
   return {llvm::from_range, costs.keys()};
@@ -74,7 +82,8 @@ DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
 
 enum class Fit { None, Scattered, Linear };
 
-/// Whether `ops` can share a kernel of `rows`, and how well its lanes would run.
+/// Whether `ops` can share a kernel of `rows`, and how well its lanes would
+/// run.
 Fit checkFit(ArrayRef<linalg::GenericOp> ops, int64_t rows,
              const DenseSet<Operation *> &inlined) {
   SmallVector<Root> roots;
@@ -82,7 +91,8 @@ Fit checkFit(ArrayRef<linalg::GenericOp> ops, int64_t rows,
   for (linalg::GenericOp op : ops) {
     int64_t results = getNumElements(op.getResult(0));
     bool isUniform = results == 1 && op.getNumReductionLoops() == 0;
-    if (foldsAcrossLanes(op) ? results != rows : !isUniform && results % rows != 0)
+    if (foldsAcrossLanes(op) ? results != rows
+                             : !isUniform && results % rows != 0)
       return Fit::None;
     if (roots.emplace_back(op, rows).isFold)
       foldedLanes = std::max(foldedLanes, roots.back().getLanes());
@@ -102,7 +112,8 @@ Fit checkFit(ArrayRef<linalg::GenericOp> ops, int64_t rows,
         return tensor && tensor.getDefiningOp() == candidate.op;
       });
       if (source != roots.end() &&
-          (offset != source->getOffset(cast<OpResult>(tensor).getResultNumber()) ||
+          (offset !=
+               source->getOffset(cast<OpResult>(tensor).getResultNumber()) ||
            (!source->isPerRow() && source->getLanes() != root.getLanes())))
         return Fit::None;
     }
@@ -115,7 +126,9 @@ std::optional<int64_t> chooseRows(ArrayRef<linalg::GenericOp> ops,
                                   const DenseSet<Operation *> &inlined) {
   // A fold fixes the rows. So does the smallest root among others that are
   // larger; otherwise the fewer rows, the longer each loop over lanes.
-  auto getSize = [](linalg::GenericOp op) { return getNumElements(op.getResult(0)); };
+  auto getSize = [](linalg::GenericOp op) {
+    return getNumElements(op.getResult(0));
+  };
   linalg::GenericOp largest = *llvm::max_element(
       ops, [&](auto a, auto b) { return getSize(a) < getSize(b); });
   SmallVector<int64_t> candidates{1};
@@ -126,7 +139,8 @@ std::optional<int64_t> chooseRows(ArrayRef<linalg::GenericOp> ops,
   for (linalg::GenericOp op : ops)
     if (getSize(op) > 1 && getSize(op) < smallest)
       candidates = {smallest = getSize(op)};
-  if (const auto *fold = llvm::find_if(ops, foldsAcrossLanes); fold != ops.end())
+  if (const auto *fold = llvm::find_if(ops, foldsAcrossLanes);
+      fold != ops.end())
     candidates = {getSize(*fold)};
 
   for (int64_t rows : candidates)
@@ -145,7 +159,8 @@ bool gainsFromJoining(linalg::GenericOp op, const SetVector<Value> &reads,
                       const Fusion &fusion) {
   return llvm::any_of(reads, [&](Value tensor) {
     return llvm::is_contained(fusion.roots, tensor.getDefiningOp()) ||
-           (fusion.reads.contains(tensor) && getNumElements(tensor) == countPoints(op));
+           (fusion.reads.contains(tensor) &&
+            getNumElements(tensor) == countPoints(op));
   });
 }
 

@@ -19,8 +19,8 @@ bool foldsAcrossLanes(linalg::GenericOp op) {
     return false;
   OpOperand *largest = nullptr;
   for (OpOperand *input : op.getDpsInputOperands())
-    if (!op.isScalar(input) &&
-        (!largest || getNumElements(input->get()) > getNumElements(largest->get())))
+    if (!op.isScalar(input) && (!largest || getNumElements(input->get()) >
+                                                getNumElements(largest->get())))
       largest = input;
   if (!largest || getNumElements(op.getResult(0)) == 1)
     return true;
@@ -31,8 +31,8 @@ bool foldsAcrossLanes(linalg::GenericOp op) {
        llvm::reverse(llvm::zip(op.getMatchingIndexingMap(largest).getResults(),
                                getShape(largest->get()))))
     if (extent > 1)
-      return llvm::any_of(reduced,
-                          [&](unsigned loop) { return index.isFunctionOfDim(loop); });
+      return llvm::any_of(
+          reduced, [&](unsigned loop) { return index.isFunctionOfDim(loop); });
   return true;
 }
 

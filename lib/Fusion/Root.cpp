@@ -8,12 +8,14 @@ bool Root::isTranspose(linalg::GenericOp op) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   return maps.size() == 2 && op.getNumDpsInputs() == 1 && maps[0] != maps[1] &&
          maps[0].isPermutation() && maps[1].isPermutation() &&
-         op.getBody()->getTerminator()->getOperand(0) == op.getBody()->getArgument(0);
+         op.getBody()->getTerminator()->getOperand(0) ==
+             op.getBody()->getArgument(0);
 }
 
 /// The operand in whose row-major order `op` runs.
 static OpOperand *getLeadingOperand(linalg::GenericOp op) {
-  return Root::isTranspose(op) ? op.getDpsInputOperand(0) : op.getDpsInitOperand(0);
+  return Root::isTranspose(op) ? op.getDpsInputOperand(0)
+                               : op.getDpsInitOperand(0);
 }
 
 static Indices getLoopsAt(OpOperand *operand, AffineExpr offset,
@@ -28,16 +30,19 @@ static Indices getLoopsAt(OpOperand *operand, AffineExpr offset,
   return loops;
 }
 
-Indices getLoopsAt(OpResult result, AffineExpr offset, const IndexSpace &space) {
+Indices getLoopsAt(OpResult result, AffineExpr offset,
+                   const IndexSpace &space) {
   auto op = cast<linalg::GenericOp>(result.getOwner());
-  return getLoopsAt(op.getDpsInitOperand(result.getResultNumber()), offset, space);
+  return getLoopsAt(op.getDpsInitOperand(result.getResultNumber()), offset,
+                    space);
 }
 
 AffineExpr getOffsetAt(OpOperand &operand, ArrayRef<AffineExpr> loops,
                        const IndexSpace &space) {
   auto op = cast<linalg::GenericOp>(operand.getOwner());
-  return space.linearize(space.apply(op.getMatchingIndexingMap(&operand), loops),
-                         op.getShape(&operand));
+  return space.linearize(
+      space.apply(op.getMatchingIndexingMap(&operand), loops),
+      op.getShape(&operand));
 }
 
 SmallVector<int64_t> Root::getIterationShape(linalg::GenericOp op) {
@@ -53,7 +58,8 @@ static int64_t countLanes(linalg::GenericOp op, int64_t rows) {
 Root::Root(linalg::GenericOp op, int64_t rows)
     : op(op), isFold(foldsAcrossLanes(op)),
       space(op.getContext(), rows, countLanes(op, rows)) {
-  AffineExpr row = space.get(IndexSpace::kRow), lane = space.get(IndexSpace::kLane);
+  AffineExpr row = space.get(IndexSpace::kRow),
+             lane = space.get(IndexSpace::kLane);
   loops = getLoopsAt(getLeadingOperand(op),
                      isFold ? row : row * getLanes() + lane, space);
   if (!isFold)
@@ -62,12 +68,14 @@ Root::Root(linalg::GenericOp op, int64_t rows)
   op.getReductionDims(reduced);
   auto extents = llvm::map_to_vector(
       reduced, [&](unsigned loop) { return op.getStaticLoopRanges()[loop]; });
-  for (auto [loop, index] : llvm::zip(reduced, space.delinearize(lane, extents)))
+  for (auto [loop, index] :
+       llvm::zip(reduced, space.delinearize(lane, extents)))
     loops[loop] = index;
 }
 
 AffineExpr Root::getOffset(unsigned result) const {
-  return getOffsetAt(*linalg::GenericOp(op).getDpsInitOperand(result), loops, space);
+  return getOffsetAt(*linalg::GenericOp(op).getDpsInitOperand(result), loops,
+                     space);
 }
 
 static void collectReads(linalg::GenericOp op, Indices loops, IndexSpace &space,
@@ -98,7 +106,8 @@ static void collectReads(linalg::GenericOp op, Indices loops, IndexSpace &space,
   }
 }
 
-SmallVector<Read> getReads(const Root &root, const DenseSet<Operation *> &inlined) {
+SmallVector<Read> getReads(const Root &root,
+                           const DenseSet<Operation *> &inlined) {
   SmallVector<Read> reads;
   IndexSpace space = root.space;
   collectReads(root.op, root.loops, space, inlined, reads);

@@ -71,7 +71,8 @@ void splitLoop(LocBuilder &b, Nest &nest, unsigned loop, int64_t parts) {
 SmallVector<unsigned> chooseParallelLoops(LocBuilder &b, linalg::GenericOp op,
                                           Nest &nest) {
   Goal goal = foldsAcrossLanes(op) ? kAcrossLanes : kWithinLanes;
-  int64_t results = getNumElements(op.getResult(0)), count = getReducedCount(op);
+  int64_t results = getNumElements(op.getResult(0)),
+          count = getReducedCount(op);
   SmallVector<unsigned> loops, chosen;
   op.getReductionDims(loops);
   if (results * count < kLeastWork)
@@ -113,8 +114,10 @@ Value createFold(LocBuilder &b, linalg::GenericOp op, const Fold &fold,
       if (&inner != combine)
         b.clone(inner, mapping);
     Value total = arguments.back();
-    Value term = convertFloat(b, mapping.lookupOrDefault(fold.term), total.getType());
-    linalg::YieldOp::create(b, arith::getReductionOp(fold.kind, b, loc, total, term));
+    Value term =
+        convertFloat(b, mapping.lookupOrDefault(fold.term), total.getType());
+    linalg::YieldOp::create(
+        b, arith::getReductionOp(fold.kind, b, loc, total, term));
   };
   return linalg::GenericOp::create(b, init.getType(), nest.inputs, init,
                                    nest.maps, nest.types, body)
@@ -133,8 +136,9 @@ Value convertElements(LocBuilder &b, Value tensor, Type type) {
 void split(linalg::GenericOp op, const Fold &fold) {
   LocBuilder b(op.getLoc(), op);
   Type type = fold.term.getType();
-  Type wide =
-      isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32 ? b.getF32Type() : type;
+  Type wide = isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32
+                  ? b.getF32Type()
+                  : type;
   Nest nest{op.getStaticLoopRanges(), op.getIteratorTypesArray(),
             op.getDpsInputs(), op.getIndexingMapsArray()};
   SmallVector<unsigned> loops = chooseParallelLoops(b, op, nest);
@@ -150,12 +154,16 @@ void split(linalg::GenericOp op, const Fold &fold) {
     int64_t dim = foldsAcrossLanes(op) ? shape.size() : 0;
     for (unsigned loop : loops) {
       nest.types[loop] = utils::IteratorType::parallel;
-      nest.maps.back() = nest.maps.back().insertResult(b.getAffineDimExpr(loop), dim);
+      nest.maps.back() =
+          nest.maps.back().insertResult(b.getAffineDimExpr(loop), dim);
       shape.insert(shape.begin() + dim, nest.extents[loop]);
       partDims.push_back(dim++);
     }
-    Value identity = createFill(
-        b, shape, arith::getIdentityValueAttr(fold.kind, wide, b, op.getLoc()));
+    Value identity = createMap(b, RankedTensorType::get(shape, wide), {},
+                               [&](LocBuilder &b, ValueRange) {
+                                 return arith::getIdentityValue(fold.kind, wide,
+                                                                b, b.getLoc());
+                               });
     total = createReduce(b, createFold(b, op, fold, nest, identity), total,
                          partDims, fold.kind);
   }

@@ -4,7 +4,8 @@
 //   %s = scale (amax %g)        =>        %c = cast %x, %s
 //   %q = cast %g, %s                      %q = reshard %c
 //
-// The codes are the same, since amax is reduced over any axis that cuts a block.
+// The codes are the same, since amax is reduced over any axis that cuts a
+// block.
 //
 //===----------------------------------------------------------------------===//
 

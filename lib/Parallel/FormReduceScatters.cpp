@@ -10,8 +10,8 @@ namespace mlir::fp8 {
 
 namespace {
 
-/// Canonicalizes the slices alone. Other ops' patterns look at shapes, and could
-/// make classes of ranks differ in what depends on what.
+/// Canonicalizes the slices alone. Other ops' patterns look at shapes, and
+/// could make classes of ranks differ in what depends on what.
 struct FormReduceScatters : impl::FormReduceScattersBase<FormReduceScatters> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());

@@ -1,9 +1,9 @@
 //===- Layout.cpp - How one op is spread over the mesh --------------------===//
 //
-// Take an amax of 256 tokens in blocks of 128, its factor split [dp:128, tp:64].
-// The input's dimension has unit 1, and takes both splits. The result's has
-// unit 128: dp lands on it as dp:1, and leaves each rank within one block, so
-// tp may cut that block, and the result is a partial maximum over tp.
+// Take an amax of 256 tokens in blocks of 128, its factor split [dp:128,
+// tp:64]. The input's dimension has unit 1, and takes both splits. The result's
+// has unit 128: dp lands on it as dp:1, and leaves each rank within one block,
+// so tp may cut that block, and the result is a partial maximum over tp.
 //
 //===----------------------------------------------------------------------===//
 
@@ -88,9 +88,14 @@ void Layout::settle(const ShardingRule::Dims &dims) {
 }
 
 ShardingAttr getRecordedSharding(Value value) {
-  if (auto argument = dyn_cast<BlockArgument>(value))
-    return cast<func::FuncOp>(argument.getOwner()->getParentOp())
-        .getArgAttrOfType<ShardingAttr>(argument.getArgNumber(), attr::kSharding);
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    auto func = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+    ShardingAttr stated =
+        getArgumentPort(func, argument.getArgNumber()).sharding;
+    return stated
+               ? stated.resolve(getShape(value), Mesh::of(func))
+               : ShardingAttr::get(value.getContext(), getShape(value).size());
+  }
   Operation *op = value.getDefiningOp();
   if (auto reshard = dyn_cast<ReshardOp>(op))
     return reshard.getSharding();

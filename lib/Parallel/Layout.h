@@ -21,9 +21,6 @@ public:
   /// Lets no later tensor split these dimensions further.
   void settle(const ShardingRule::Dims &dims);
 
-  /// Keeps `axes` off all factors.
-  void reserve(ArrayRef<StringAttr> axes) { llvm::append_range(usedAxes, axes); }
-
   ShardingAttr getOperandSharding(MLIRContext *context, unsigned index) const {
     return project(context, rule.operands[index], /*isResult=*/false);
   }

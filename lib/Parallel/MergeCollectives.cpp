@@ -31,8 +31,8 @@ SmallVector<Group> findGroups(func::FuncOp func, ArrayRef<bool> isSmall) {
   DenseSet<Value> frozen = findFrozenValues(func);
   using Key = std::tuple<unsigned, Attribute, Attribute, Type, unsigned>;
   llvm::MapVector<Key, Group> groups;
-  for (auto [op, small, position] :
-       llvm::zip(func.getOps<AllReduceOp>(), isSmall, llvm::seq(isSmall.size())))
+  for (auto [op, small, position] : llvm::zip(
+           func.getOps<AllReduceOp>(), isSmall, llvm::seq(isSmall.size())))
     if (small)
       groups[{depths[op], op.getAxisAttr(), op.getCombinerAttr(),
               getElementTypeOrSelf(op.getOperand(0)),
@@ -58,8 +58,10 @@ void hoistOperands(Operation *op, Operation *anchor) {
 }
 
 void merge(MutableArrayRef<AllReduceOp> members) {
-  AllReduceOp first = *llvm::min_element(
-      members, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  AllReduceOp first =
+      *llvm::min_element(members, [](Operation *a, Operation *b) {
+        return a->isBeforeInBlock(b);
+      });
   SmallVector<Value> inputs, results;
   for (AllReduceOp member : members) {
     hoistOperands(member, first);
@@ -67,9 +69,9 @@ void merge(MutableArrayRef<AllReduceOp> members) {
     llvm::append_range(results, member.getResults());
   }
   IRRewriter rewriter(first);
-  auto merged = AllReduceOp::create(rewriter, first.getLoc(),
-                                    ValueRange(inputs).getTypes(),
-                                    first.getCombiner(), inputs, first.getAxis());
+  auto merged = AllReduceOp::create(
+      rewriter, first.getLoc(), ValueRange(inputs).getTypes(),
+      first.getCombiner(), inputs, first.getAxis());
   rewriter.replaceAllUsesWith(results, merged.getResults());
   for (AllReduceOp member : members)
     member.erase();

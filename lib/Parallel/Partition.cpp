@@ -43,7 +43,8 @@ SmallVector<SmallVector<int64_t>> findClasses(ArrayRef<func::FuncOp> funcs,
   for (int64_t rank : llvm::seq(mesh.getNumRanks())) {
     SmallVector<int64_t> extents;
     for (auto [type, sharding] : layouts)
-      for (auto [dim, extent] : llvm::enumerate(cast<ShapedType>(type).getShape()))
+      for (auto [dim, extent] :
+           llvm::enumerate(cast<ShapedType>(type).getShape()))
         for (auto splits = sharding.getSplits(dim); !splits.empty();
              splits = splits.drop_back())
           extents.push_back(mesh.getInterval(extent, splits, rank).size);
@@ -75,8 +76,8 @@ public:
     }
     for (auto [index, result] :
          llvm::enumerate(whole.front().getTerminator()->getOperands()))
-      local.setResultAttrs(index,
-                           describePort(result, whole.getResultAttrDict(index)));
+      local.setResultAttrs(
+          index, describePort(result, whole.getResultAttrDict(index)));
 
     b.setInsertionPointToEnd(&body);
     for (Operation &op : whole.front()) {
@@ -136,8 +137,17 @@ private:
           expand.setStaticOutputShape(getShape(expand));
         })
         .Case([&](tensor::ExtractSliceOp slice) {
-          if (slice.getSourceType().getRank() == slice.getType().getRank())
-            slice.setStaticSizes(getShape(slice));
+          SmallVector<int64_t> sizes(slice.getStaticSizes());
+          for (const Split &split :
+               getRecordedSharding(op->getOperand(0)).getSplits())
+            sizes[split.dim] = getShape(slice.getSource())[split.dim];
+          slice.setStaticSizes(sizes);
+          // No offset lies within an empty shard.
+          if (getNumElements(slice.getSource()) == 0) {
+            shards.map(op->getResult(0),
+                       createView(b, slice.getSource(), getShape(slice)));
+            slice.erase();
+          }
         })
         .Case([&](linalg::LinalgOp structured) {
           offsetIndices(cast<linalg::LinalgOp>(op), structured);
@@ -145,7 +155,8 @@ private:
 
     std::optional<ShardingRule> rule = getShardingRule(op);
     if (rule && rule->addend)
-      for (StringAttr axis : getRecordedSharding(op->getResult(0)).getPartialAxes())
+      for (StringAttr axis :
+           getRecordedSharding(op->getResult(0)).getPartialAxes())
         keepOnFirstRank(local->getOpOperand(*rule->addend), axis);
   }
 
@@ -161,15 +172,18 @@ private:
   }
 
   Value createAxisIndex(StringAttr axis) {
-    return AxisIndexOp::create(b, RankedTensorType::get({}, b.getI64Type()), axis);
+    return AxisIndexOp::create(b, RankedTensorType::get({}, b.getI64Type()),
+                               axis);
   }
 
   /// Makes linalg.index count from the start of the whole tensor.
   void offsetIndices(linalg::LinalgOp op, linalg::LinalgOp local) {
-    for (auto index : llvm::to_vector(local.getBlock()->getOps<linalg::IndexOp>())) {
+    for (auto index :
+         llvm::to_vector(local.getBlock()->getOps<linalg::IndexOp>())) {
       Value tensor;
       unsigned dim = 0;
-      if (failed(op.mapIterationSpaceDimToOperandDim(index.getDim(), tensor, dim)))
+      if (failed(
+              op.mapIterationSpaceDimToOperandDim(index.getDim(), tensor, dim)))
         continue;
       for (const Split &split : getRecordedSharding(tensor).getSplits(dim)) {
         LocBuilder body(index.getLoc(), index->getNextNode());
@@ -190,16 +204,16 @@ private:
     RankedTensorType type = getTensorType(addend.get());
     Access position(createAxisIndex(axis),
                     AffineMap::get(type.getRank(), 0, b.getContext()));
-    addend.set(createMap(
-        b, type, {addend.get(), position},
-        [&](LocBuilder &b, ValueRange elements) -> Value {
-          Value isFirst = arith::CmpIOp::create(
-              b, arith::CmpIPredicate::eq, elements[1],
-              arith::ConstantIntOp::create(b, 0, 64));
-          Value zero =
-              arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
-          return arith::SelectOp::create(b, isFirst, elements[0], zero);
-        }));
+    addend.set(createMap(b, type, {addend.get(), position},
+                         [&](LocBuilder &b, ValueRange elements) -> Value {
+                           Value isFirst = arith::CmpIOp::create(
+                               b, arith::CmpIPredicate::eq, elements[1],
+                               arith::ConstantIntOp::create(b, 0, 64));
+                           Value zero = arith::ConstantOp::create(
+                               b, b.getZeroAttr(type.getElementType()));
+                           return arith::SelectOp::create(b, isFirst,
+                                                          elements[0], zero);
+                         }));
   }
 
   func::FuncOp whole;

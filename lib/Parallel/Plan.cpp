@@ -43,7 +43,8 @@ private:
   }
 
   /// Splits `value` over dp along the batch, and over tp along `tokenDim`.
-  ShardingAttr getActivationSharding(Value value, std::optional<unsigned> batchDim,
+  ShardingAttr getActivationSharding(Value value,
+                                     std::optional<unsigned> batchDim,
                                      std::optional<unsigned> tokenDim) {
     SmallVector<Split> splits;
     SmallVector<int64_t> extents(getShape(value));
@@ -116,7 +117,8 @@ private:
       trace = traceGranule(weight, dim);
       int64_t granule = trace.chunks.lookup({weight, dim});
       granules =
-          getEvenChunk(getShape(weight)[dim], mesh.getSize(tp), granule) / granule;
+          getEvenChunk(getShape(weight)[dim], mesh.getSize(tp), granule) /
+          granule;
     }
     auto getShardingAt = [&](Value value, std::optional<unsigned> dim) {
       if (!dim)
@@ -125,7 +127,8 @@ private:
       return getSharding(value, Split{*dim, tp, chunk});
     };
     ShardingAttr wanted = getShardingAt(
-        weight, granules ? std::optional(getWeightDim(getStyle(op))) : std::nullopt);
+        weight,
+        granules ? std::optional(getWeightDim(getStyle(op))) : std::nullopt);
 
     // A parameter that two layers want in two ways, or that the trace reaches
     // twice or never, is resharded for this one.
@@ -135,12 +138,13 @@ private:
       };
       auto dims = llvm::filter_to_vector(
           llvm::seq<unsigned>(getShape(param).size()), isReached);
-      bool isDirect = dims.size() == 1 &&
-                      granules * trace.chunks.lookup({param, dims[0]}) >=
-                          getEvenChunk(getShape(param)[dims[0]], mesh.getSize(tp));
-      func.setArgAttr(
-          param.getArgNumber(), attr::kSharding,
-          getShardingAt(param, isDirect ? std::optional(dims[0]) : std::nullopt));
+      bool isDirect =
+          dims.size() == 1 &&
+          granules * trace.chunks.lookup({param, dims[0]}) >=
+              getEvenChunk(getShape(param)[dims[0]], mesh.getSize(tp));
+      func.setArgAttr(param.getArgNumber(), attr::kSharding,
+                      getShardingAt(param, isDirect ? std::optional(dims[0])
+                                                    : std::nullopt));
       if (isDirect || !granules)
         return;
     }
@@ -150,8 +154,9 @@ private:
 
   /// Asks for a rowwise layer's sum to be split along the tokens.
   void scatterTokens(Value sum) {
-    while (sum.hasOneUse() &&
-           isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(*sum.user_begin()))
+    while (
+        sum.hasOneUse() &&
+        isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(*sum.user_begin()))
       sum = sum.user_begin()->getResult(0);
     unsigned rank = getShape(sum).size();
     if (rank < 2)
@@ -174,7 +179,8 @@ private:
 };
 
 LogicalResult declareMesh(ModuleOp module, StringRef text) {
-  FailureOr<Mesh> mesh = Mesh::parse(text, UnknownLoc::get(module.getContext()));
+  FailureOr<Mesh> mesh =
+      Mesh::parse(text, UnknownLoc::get(module.getContext()));
   if (failed(mesh))
     return failure();
   if (mesh->getAxes().empty())

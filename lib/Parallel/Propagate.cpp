@@ -40,20 +40,25 @@ public:
         return op.emitOpError("has no sharding rule");
     }
     for (BlockArgument argument : func.getArguments())
-      if (ShardingAttr stated = getStated(getArgumentPort(func, argument.getArgNumber())))
+      if (ShardingAttr stated =
+              getStated(getArgumentPort(func, argument.getArgNumber())))
         assign(argument, stated);
 
-    for (Operation &op : llvm::make_early_inc_range(func.front().without_terminator())) {
+    for (Operation &op :
+         llvm::make_early_inc_range(func.front().without_terminator())) {
       if (auto reshard = dyn_cast<ReshardOp>(op))
         visitReshard(reshard);
-      else if (llvm::any_of(op.getOperands(), [&](Value operand) { return lookup(operand); }))
+      else if (llvm::any_of(op.getOperands(),
+                            [&](Value operand) { return lookup(operand); }))
         visit(&op);
     }
     visitReturn();
 
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
+    for (Operation &op :
+         llvm::make_early_inc_range(llvm::reverse(func.front())))
       if (isOpTriviallyDead(&op))
         op.erase();
+    // Later functions must keep state as this one does.
     for (BlockArgument argument : func.getArguments())
       if (!lookup(argument))
         assign(argument, getReplicated(argument));
@@ -76,8 +81,10 @@ private:
 
   void assign(BlockArgument argument, ShardingAttr sharding) {
     shardings[argument] = sharding;
-    func.setArgAttr(argument.getArgNumber(), attr::kSharding, sharding);
     Port port = getArgumentPort(func, argument.getArgNumber());
+    // Left unmarked, a whole argument still waits for its users next time.
+    if (port.sharding || !sharding.getSplits().empty())
+      func.setArgAttr(argument.getArgNumber(), attr::kSharding, sharding);
     if (port.role == Role::State)
       states[port.name] = sharding;
   }
@@ -126,8 +133,10 @@ private:
     op.erase();
   }
 
-  /// The axes over which a linear op can put off summing its operands.
-  ArrayRef<StringAttr> findDeferredSum(Operation *op) const {
+  /// The axes over which a linear op can put off summing its operands, which it
+  /// must then take as they are.
+  ArrayRef<StringAttr> findDeferredSum(Operation *op,
+                                       const Layout &layout) const {
     SmallVector<ArrayRef<StringAttr>> axes;
     for (OpOperand &operand : op->getOpOperands()) {
       if (!isRead(operand))
@@ -135,8 +144,10 @@ private:
       ShardingAttr sharding = lookup(operand.get());
       if (!sharding || sharding.getCombiner() != Combiner::Sum ||
           !operand.get().hasOneUse() ||
-          getTensorType(operand.get()).getNumElements() !=
-              getTensorType(op->getResult(0)).getNumElements())
+          getNumElements(operand.get()) != getNumElements(op->getResult(0)) ||
+          sharding.withoutPartial() !=
+              layout.getOperandSharding(op->getContext(),
+                                        operand.getOperandNumber()))
         return {};
       axes.push_back(sharding.getPartialAxes());
     }
@@ -164,21 +175,22 @@ private:
     }
   }
 
-  void visit(Operation *op, unsigned resultIndex = 0, ShardingAttr wanted = {}) {
+  void visit(Operation *op, unsigned resultIndex = 0,
+             ShardingAttr wanted = {}) {
     MLIRContext *context = op->getContext();
     ShardingRule rule = *getShardingRule(op);
     Layout layout(rule, mesh);
-    ArrayRef<StringAttr> deferred;
-    if (rule.isLinear)
-      deferred = findDeferredSum(op);
-    layout.reserve(deferred);
     if (wanted)
       layout.adopt(rule.results[resultIndex], wanted);
     adoptOperands(op, rule, layout);
+    ArrayRef<StringAttr> deferred;
+    if (rule.isLinear)
+      deferred = findDeferredSum(op, layout);
     auto defer = [&](ShardingAttr sharding) {
-      return deferred.empty() ? sharding
-                              : ShardingAttr::get(context, sharding.getRank(),
-                                                  sharding.getSplits(), deferred);
+      return deferred.empty()
+                 ? sharding
+                 : ShardingAttr::get(context, sharding.getRank(),
+                                     sharding.getSplits(), deferred);
     };
 
     for (OpOperand &operand : op->getOpOperands()) {
@@ -187,8 +199,8 @@ private:
       ShardingAttr sharding =
           layout.getOperandSharding(context, operand.getOperandNumber());
       noteGather(op, operand.get(), sharding);
-      operand.set(
-          require(operand.get(), isRead(operand) ? defer(sharding) : sharding, op));
+      operand.set(require(operand.get(),
+                          isRead(operand) ? defer(sharding) : sharding, op));
     }
     // A body may read a captured tensor anywhere.
     visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) {
@@ -213,9 +225,10 @@ private:
       return;
     for (const Split &split : lookup(operand).getSplits())
       if (!llvm::is_contained(needed.getSplits(), split))
-        reportNote(op, op->getName().getStringRef() + " cannot keep dimension " +
-                           Twine(split.dim) + " split over " +
-                           split.axis.getValue() + ", so its operand is resharded");
+        reportNote(op, op->getName().getStringRef() +
+                           " cannot keep dimension " + Twine(split.dim) +
+                           " split over " + split.axis.getValue() +
+                           ", so its operand is resharded");
   }
 
   void reportStyle(ProductOpInterface op) const {
@@ -224,7 +237,8 @@ private:
     StringRef style = "replicated";
     for (const Split &split : lookup(op.getRhs()).getSplits())
       style = split.dim == 0 ? "colwise" : "rowwise";
-    reportLayer(func->getParentOfType<ModuleOp>(), op.getLayer(), "style", style);
+    reportLayer(func->getParentOfType<ModuleOp>(), op.getLayer(), "style",
+                style);
   }
 
   /// A result that states no sharding keeps whatever splits it has.

@@ -43,30 +43,33 @@ Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
       return found == among.end() ? nullptr : found;
     };
 
-    const Split *slice = llvm::find_if(
-        missing, [&](const Split &split) { return !findAxis(splits, split.axis); });
+    const Split *slice = llvm::find_if(missing, [&](const Split &split) {
+      return !findAxis(splits, split.axis);
+    });
     if (slice != missing.end()) {
       splits.push_back(*slice);
-      shard = AllSliceOp::create(b, getLocalType(), shard, slice->axis.getValue(),
-                                 slice->dim, slice->chunk);
+      shard =
+          AllSliceOp::create(b, getLocalType(), shard, slice->axis.getValue(),
+                             slice->dim, slice->chunk);
       continue;
     }
 
-    const Split *gather = llvm::find_if(
-        surplus, [&](const Split &split) { return findAxis(missing, split.axis); });
+    const Split *gather = llvm::find_if(surplus, [&](const Split &split) {
+      return findAxis(missing, split.axis);
+    });
     if (gather == surplus.end())
       gather = surplus.begin();
     llvm::erase(splits, *gather);
     slice = findAxis(missing, gather->axis);
     if (slice) {
       splits.push_back(*slice);
-      shard = AllToAllOp::create(b, getLocalType(), shard, gather->axis.getValue(),
-                                 gather->dim, gather->chunk, slice->dim,
-                                 slice->chunk);
+      shard = AllToAllOp::create(b, getLocalType(), shard,
+                                 gather->axis.getValue(), gather->dim,
+                                 gather->chunk, slice->dim, slice->chunk);
     } else {
-      shard = AllGatherOp::create(b, getLocalType(), shard,
-                                  gather->axis.getValue(), gather->dim,
-                                  gather->chunk);
+      shard =
+          AllGatherOp::create(b, getLocalType(), shard, gather->axis.getValue(),
+                              gather->dim, gather->chunk);
     }
   }
   return shard;

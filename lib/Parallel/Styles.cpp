@@ -7,9 +7,10 @@
 namespace mlir::fp8 {
 
 SmallVector<ProductOpInterface> getForwardProducts(func::FuncOp func) {
-  return llvm::filter_to_vector(
-      func.getOps<ProductOpInterface>(),
-      [](ProductOpInterface op) { return op.getProduct() == Product::Forward; });
+  return llvm::filter_to_vector(func.getOps<ProductOpInterface>(),
+                                [](ProductOpInterface op) {
+                                  return op.getProduct() == Product::Forward;
+                                });
 }
 
 DimTrace traceGranule(Value weight, unsigned dim) {
@@ -25,16 +26,12 @@ DimTrace traceGranule(Value weight, unsigned dim) {
 
 namespace {
 
-/// Whether a traced dimension is one of the function's inputs or results.
-bool leavesFunction(func::FuncOp func, const DimTrace &trace) {
+/// Whether a traced dimension is one of an input, which arrives whole.
+bool reachesInput(func::FuncOp func, const DimTrace &trace) {
   return llvm::any_of(trace.chunks.keys(), [&](DimTrace::Dim dim) {
     auto argument = dyn_cast<BlockArgument>(dim.first);
-    if (argument)
-      return getArgumentPort(func, argument.getArgNumber()).role == Role::Input;
-    return llvm::any_of(dim.first.getUses(), [&](OpOperand &use) {
-      return isa<func::ReturnOp>(use.getOwner()) &&
-             getResultPort(func, use.getOperandNumber()).role == Role::Output;
-    });
+    return argument &&
+           getArgumentPort(func, argument.getArgNumber()).role == Role::Input;
   });
 }
 
@@ -42,7 +39,7 @@ bool leavesFunction(func::FuncOp func, const DimTrace &trace) {
 /// them, makes all layers that produce them colwise and those rowwise.
 void tryPairing(func::FuncOp func, ProductOpInterface first, StyleMap &styles) {
   DimTrace trace = traceGranule(first.getRhs(), 0);
-  if (trace.isBlocked || leavesFunction(func, trace))
+  if (trace.isBlocked || reachesInput(func, trace))
     return;
 
   StyleMap pair;

@@ -16,9 +16,10 @@ public:
       : options(options), nowhere(UnknownLoc::get(&context)) {}
 
   LogicalResult run(llvm::SourceMgr &sources) {
-    if (!options.report.empty() && !StringRef(options.report).ends_with(".json"))
-      return emitError(nowhere) << "the report '" << options.report
-                                << "' must be a .json file";
+    if (!options.report.empty() &&
+        !StringRef(options.report).ends_with(".json"))
+      return emitError(nowhere)
+             << "the report '" << options.report << "' must be a .json file";
     if (failed(parse(sources)) || failed(runStages()))
       return failure();
     FailureOr<SmallVector<Binary>> binaries = generateCode();
@@ -45,20 +46,23 @@ private:
                                 << "': " << file.getError().message();
     StringRef text = (*file)->getBuffer();
     text.consume_front("\xEF\xBB\xBF");
-    sources.AddNewSourceBuffer(
-        llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier()), SMLoc());
+    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(
+                                   text, (*file)->getBufferIdentifier()),
+                               SMLoc());
     module = parseSourceFile<ModuleOp>(sources, nowhere.getContext());
     if (!module)
       return failure();
     if (llvm::none_of(module->getOps<func::FuncOp>(), [](func::FuncOp func) {
           return func.isPublic() && getEntryName(func) == "main";
         }))
-      return emitError(nowhere) << "'" << options.input << "' has no public func.func @main";
+      return emitError(nowhere)
+             << "'" << options.input << "' has no public func.func @main";
     return success();
   }
 
   LogicalResult runStages() {
-    // The stages before fusion leave their own output as it is; fusion does not.
+    // The stages before fusion leave their own output as it is; fusion does
+    // not.
     auto fusedFor = module.get()->getAttrOfType<StringAttr>(attr::kTarget);
     StringRef name = options.target;
     if (name.empty())
@@ -69,28 +73,36 @@ private:
       return failure();
     target = *parsed;
     if (fusedFor && (fusedFor != name || !getKernelModule(*module)))
-      return emitError(nowhere) << "the input is " << (fusedFor == name ? "half " : "")
-                                << "fused for " << fusedFor.getValue()
-                                << ", and cannot be compiled for " << name;
+      return emitError(nowhere)
+             << "the input is " << (fusedFor == name ? "half " : "")
+             << "fused for " << fusedFor.getValue()
+             << ", and cannot be compiled for " << name;
 
-    int64_t replicas = (mesh->getAxes().empty() ? Mesh::of(*module) : *mesh).getSize("dp");
+    int64_t replicas =
+        (mesh->getAxes().empty() ? Mesh::of(*module) : *mesh).getSize("dp");
     PlanOptions plan{options.mesh, options.plan, options.sequenceParallel};
     using Build = std::function<void(OpPassManager &)>;
     std::pair<StringRef, Build> stages[] = {
-        {"1-raise", [&](OpPassManager &passes) {
+        {"1-raise",
+         [&](OpPassManager &passes) {
            fusedFor ? passes.addPass(createCheckInput()) : buildRaise(passes);
          }},
-        {"2-quantize", [&](OpPassManager &passes) {
-           passes.addPass(createQuantize(
-               {options.recipe, options.skip, options.globalScales ? 1 : replicas}));
+        {"2-quantize",
+         [&](OpPassManager &passes) {
+           passes.addPass(
+               createQuantize({options.recipe, options.skip,
+                               options.globalScales ? 1 : replicas}));
          }},
-        {"3-parallelize", [&](OpPassManager &passes) { buildParallelize(passes, plan); }},
-        {"4-fuse", [&](OpPassManager &passes) {
+        {"3-parallelize",
+         [&](OpPassManager &passes) { buildParallelize(passes, plan); }},
+        {"4-fuse",
+         [&](OpPassManager &passes) {
            if (!fusedFor)
              buildFuse(passes, name, options.fuse);
          }},
         {"5-schedule", buildSchedule},
-        {"6-codegen", [&](OpPassManager &passes) { buildCodegen(passes, target.isGpu()); }},
+        {"6-codegen",
+         [&](OpPassManager &passes) { buildCodegen(passes, target.isGpu()); }},
     };
     for (auto &[stage, build] : stages) {
       PassManager passes(module.get()->getName());
@@ -107,7 +119,8 @@ private:
     if (kernels->getRegion(0).getOps().empty())
       return SmallVector<Binary>();
     FailureOr<SmallVector<Binary>> binaries =
-        target.isGpu() ? generateGpuCode(kernels, target) : generateCpuCode(kernels);
+        target.isGpu() ? generateGpuCode(kernels, target)
+                       : generateCpuCode(kernels);
     if (failed(binaries) || options.dumpDir.empty())
       return binaries;
     if (failed(dump("kernels.ll", binaries->front().llvmIr)) ||
@@ -123,7 +136,8 @@ private:
   }
 
   LogicalResult dump(const Twine &name, StringRef contents) {
-    if (std::error_code error = llvm::sys::fs::create_directories(options.dumpDir))
+    if (std::error_code error =
+            llvm::sys::fs::create_directories(options.dumpDir))
       return emitError(nowhere) << "cannot create '" << options.dumpDir
                                 << "': " << error.message();
     return write((options.dumpDir + "/" + name).str(), contents);
@@ -135,8 +149,9 @@ private:
           stream << contents;
           return llvm::Error::success();
         }))
-      return emitError(nowhere) << "cannot write '" << path << "': "
-                                << llvm::errorToErrorCode(std::move(error)).message();
+      return emitError(nowhere)
+             << "cannot write '" << path
+             << "': " << llvm::errorToErrorCode(std::move(error)).message();
     return success();
   }
 

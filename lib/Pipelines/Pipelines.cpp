@@ -48,14 +48,17 @@ void buildSchedule(OpPassManager &passes) {
 void buildCodegen(OpPassManager &passes, bool isGpu) {
   passes.addPass(isGpu ? createMapToGpu() : createMapToCpu());
   passes.addPass(createExpandNarrowFloats());
-  passes.addPass(createCSEPass());
+  // Only within kernels: merging two launches would break the memory plan.
+  (isGpu ? passes.nest<gpu::GPUModuleOp>() : passes.nest<ModuleOp>())
+      .addPass(createCSEPass());
 }
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<Fp8Dialect, affine::AffineDialect, arith::ArithDialect,
-                  func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
-                  math::MathDialect, memref::MemRefDialect, NVVM::NVVMDialect,
-                  scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
+  registry
+      .insert<Fp8Dialect, affine::AffineDialect, arith::ArithDialect,
+              func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
+              math::MathDialect, memref::MemRefDialect, NVVM::NVVMDialect,
+              scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
   func::registerInlinerExtension(registry);
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
   registerUpstreamShardingRules(registry);
@@ -69,16 +72,19 @@ namespace {
 
 struct ParallelizeFlags : PassPipelineOptions<ParallelizeFlags> {
   Option<std::string> mesh{*this, "mesh", llvm::cl::desc("Axis sizes")};
-  Option<std::string> plan{*this, "plan", llvm::cl::desc("auto, or styles by layer"),
+  Option<std::string> plan{*this, "plan",
+                           llvm::cl::desc("auto, or styles by layer"),
                            llvm::cl::init("auto")};
   Option<bool> sequenceParallel{*this, "sequence-parallel",
                                 llvm::cl::desc("Split tokens over tp")};
 };
 
 struct FuseFlags : PassPipelineOptions<FuseFlags> {
-  Option<std::string> target{*this, "target", llvm::cl::desc("cpu, sm_89, sm_90 or sm_100"),
+  Option<std::string> target{*this, "target",
+                             llvm::cl::desc("cpu, sm_89, sm_90 or sm_100"),
                              llvm::cl::init("cpu")};
-  Option<bool> fuse{*this, "fuse", llvm::cl::desc("Off: one kernel for each op"),
+  Option<bool> fuse{*this, "fuse",
+                    llvm::cl::desc("Off: one kernel for each op"),
                     llvm::cl::init(true)};
 };
 
@@ -87,23 +93,27 @@ struct FuseFlags : PassPipelineOptions<FuseFlags> {
 void registerPassesAndPipelines() {
   registerFp8Passes();
   registerTransformsPasses();
-  PassPipelineRegistration<>("fp8-raise", "Checks the input and finds its layers",
-                             buildRaise);
+  PassPipelineRegistration<>(
+      "fp8-raise", "Checks the input and finds its layers", buildRaise);
   PassPipelineRegistration<ParallelizeFlags>(
       "fp8-parallelize", "Rewrites functions for the shards of a mesh",
       [](OpPassManager &passes, const ParallelizeFlags &flags) {
-        buildParallelize(passes, {flags.mesh, flags.plan, flags.sequenceParallel});
+        buildParallelize(passes,
+                         {flags.mesh, flags.plan, flags.sequenceParallel});
       });
   PassPipelineRegistration<FuseFlags>(
       "fp8-fuse", "Leaves kernels, matmuls and collectives",
       [](OpPassManager &passes, const FuseFlags &flags) {
         buildFuse(passes, flags.target, flags.fuse);
       });
-  PassPipelineRegistration<>("fp8-schedule", "Places waits and memory", buildSchedule);
-  PassPipelineRegistration<>("fp8-codegen-cpu", "Makes kernels vector code",
-                             [](OpPassManager &passes) { buildCodegen(passes, false); });
-  PassPipelineRegistration<>("fp8-codegen-gpu", "Makes kernels GPU code",
-                             [](OpPassManager &passes) { buildCodegen(passes, true); });
+  PassPipelineRegistration<>("fp8-schedule", "Places waits and memory",
+                             buildSchedule);
+  PassPipelineRegistration<>(
+      "fp8-codegen-cpu", "Makes kernels vector code",
+      [](OpPassManager &passes) { buildCodegen(passes, false); });
+  PassPipelineRegistration<>(
+      "fp8-codegen-gpu", "Makes kernels GPU code",
+      [](OpPassManager &passes) { buildCodegen(passes, true); });
 }
 
 } // namespace mlir::fp8

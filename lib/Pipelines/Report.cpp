@@ -59,14 +59,16 @@ void writeCollectives(Json &json, const fb::ProgramT &program,
       json.attribute("op", llvm::convertToSnakeFromCamelCase(
                                fb::EnumNameCollectiveKind(collective->kind)));
       json.attribute("axis", fixed(program.mesh[collective->axis]->name));
-      json.attribute("dtype", StringRef(fb::EnumNameDType(collective->dtype)).lower());
+      json.attribute("dtype",
+                     StringRef(fb::EnumNameDType(collective->dtype)).lower());
       json.attribute("bytes", bytes);
       json.attribute("origin", fixed(step->label));
     });
   }
 }
 
-/// A layer that arrived quantized or partitioned has no recipe or style of ours.
+/// A layer that arrived quantized or partitioned has no recipe or style of
+/// ours.
 void writeLayers(Json &json, ModuleOp module) {
   auto rows = module->getAttrOfType<ArrayAttr>(attr::kLayers);
   SetVector<StringRef> names;
@@ -96,12 +98,14 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
       **llvm::max_element(program.schedules, [&](const auto &a, const auto &b) {
         return getPeakBytes(module, *a) < getPeakBytes(module, *b);
       });
-  auto main = llvm::find_if(program.entries,
-                            [](const auto &entry) { return entry->name == "main"; });
-  auto steps = getSteps(busiest, *busiest.entries[main - program.entries.begin()]);
+  auto main = llvm::find_if(
+      program.entries, [](const auto &entry) { return entry->name == "main"; });
+  auto steps =
+      getSteps(busiest, *busiest.entries[main - program.entries.begin()]);
   auto count = [&](fb::Action action) -> int64_t {
-    return llvm::count_if(
-        steps, [&](const fb::StepT *step) { return step->action.type == action; });
+    return llvm::count_if(steps, [&](const fb::StepT *step) {
+      return step->action.type == action;
+    });
   };
 
   std::string text;
@@ -116,10 +120,12 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
     json.attribute("rank_classes", program.schedules.size());
     json.attribute("rank", busiest.ranks.front());
     json.attribute("peak_bytes", getPeakBytes(module, busiest));
-    json.attribute("kernels", count(fb::Action::Launch) + count(fb::Action::Matmul));
+    json.attribute("kernels",
+                   count(fb::Action::Launch) + count(fb::Action::Matmul));
     json.attribute("matmuls", count(fb::Action::Matmul));
     json.attributeArray("layers", [&] { writeLayers(json, module); });
-    json.attributeArray("collectives", [&] { writeCollectives(json, program, steps); });
+    json.attributeArray("collectives",
+                        [&] { writeCollectives(json, program, steps); });
     json.attributeArray("collectives_at_load", [&] {
       writeCollectives(json, program, getSteps(busiest, *busiest.prepare));
     });

@@ -44,7 +44,8 @@ std::vector<uint8_t> getBytes(DenseElementsAttr elements) {
 
 class ProgramWriter {
 public:
-  explicit ProgramWriter(ModuleOp module) : module(module), mesh(Mesh::of(module)) {}
+  explicit ProgramWriter(ModuleOp module)
+      : module(module), mesh(Mesh::of(module)) {}
 
   FailureOr<fb::ProgramT> write(ArrayRef<Binary> binaries) {
     program.target = Target::of(module)->str();
@@ -54,9 +55,11 @@ public:
     }
     for (const Binary &binary : binaries) {
       append(program.binaries).isa = binary.isa;
-      program.binaries.back()->code.assign(binary.code.begin(), binary.code.end());
+      program.binaries.back()->code.assign(binary.code.begin(),
+                                           binary.code.end());
     }
-    for (auto kernel : getKernelModule(module)->getRegion(0).getOps<FunctionOpInterface>())
+    for (auto kernel :
+         getKernelModule(module)->getRegion(0).getOps<FunctionOpInterface>())
       addKernel(kernel);
 
     // Ranks that run the same functions share a schedule.
@@ -70,8 +73,9 @@ public:
     std::map<SmallVector<Operation *>, fb::ScheduleT *> schedules;
     for (auto [rank, funcs] : llvm::enumerate(funcsOfRank)) {
       fb::ScheduleT *&schedule = schedules[funcs];
-      if (!schedule && failed(fillSchedule(*(schedule = &append(program.schedules)),
-                                           funcs, rank)))
+      if (!schedule &&
+          failed(fillSchedule(*(schedule = &append(program.schedules)), funcs,
+                              rank)))
         return failure();
       schedule->ranks.push_back(rank);
     }
@@ -98,15 +102,17 @@ private:
 
   /// The index of a port's tensor, which all that describe it alike share.
   unsigned getTensor(const Port &port) {
-    static constexpr fb::Role kFileRoles[] = {fb::Role::Input, fb::Role::Output,
-                                              fb::Role::Weight, fb::Role::State};
+    static constexpr fb::Role kFileRoles[] = {
+        fb::Role::Input, fb::Role::Output, fb::Role::Weight, fb::Role::State};
     SmallVector<int64_t> shape = port.getWholeShape(mesh);
-    ShardingAttr sharding = port.sharding ? port.sharding.resolve(shape, mesh)
-                                          : ShardingAttr::get(module.getContext(), shape.size());
-    auto [entry, isNew] = tensors.try_emplace(
-        {static_cast<unsigned>(port.role), StringAttr::get(module.getContext(), port.name),
-         port.type.clone(shape), sharding},
-        program.tensors.size());
+    ShardingAttr sharding =
+        port.sharding ? port.sharding.resolve(shape, mesh)
+                      : ShardingAttr::get(module.getContext(), shape.size());
+    auto [entry, isNew] =
+        tensors.try_emplace({static_cast<unsigned>(port.role),
+                             StringAttr::get(module.getContext(), port.name),
+                             port.type.clone(shape), sharding},
+                            program.tensors.size());
     if (!isNew)
       return entry->second;
     fb::TensorT &tensor = append(program.tensors);
@@ -123,7 +129,8 @@ private:
   }
 
   unsigned getConstant(DenseElementsAttr elements) {
-    auto [entry, isNew] = constants.try_emplace(elements, program.tensors.size());
+    auto [entry, isNew] =
+        constants.try_emplace(elements, program.tensors.size());
     if (isNew) {
       fb::TensorT &tensor = append(program.tensors);
       tensor.name = "constant" + std::to_string(constants.size() - 1);
@@ -143,24 +150,30 @@ private:
       if (port.role == Role::Input)
         entry.inputs.push_back(getTensor(port));
       if (port.role == Role::State &&
-          states.try_emplace(port.name, getTensor(port)).first->second != getTensor(port))
-        return emitError(func.getLoc()) << "'" << port.name << "' is sharded in two ways";
+          states.try_emplace(port.name, getTensor(port)).first->second !=
+              getTensor(port))
+        return emitError(func.getLoc())
+               << "'" << port.name << "' is sharded in two ways";
     }
     for (unsigned index : llvm::seq(func.getNumResults())) {
       Port port = getResultPort(func, index);
       if (port.role == Role::Output)
         entry.outputs.push_back(getTensor(port));
-      if (port.role == Role::State && states.lookup(port.name) != getTensor(port))
-        return emitError(func.getLoc()) << "'" << port.name << "' is sharded in two ways";
+      if (port.role == Role::State &&
+          states.lookup(port.name) != getTensor(port))
+        return emitError(func.getLoc())
+               << "'" << port.name << "' is sharded in two ways";
     }
 
-    auto [known, isNew] = entryIndices.try_emplace(entry.name, program.entries.size());
+    auto [known, isNew] =
+        entryIndices.try_emplace(entry.name, program.entries.size());
     if (isNew)
       append(program.entries) = entry;
     const fb::EntryT &first = *program.entries[known->second];
     if (first.inputs != entry.inputs || first.outputs != entry.outputs)
-      return emitError(func.getLoc()) << "the functions of entry '" << entry.name
-                                      << "' differ in their inputs or outputs";
+      return emitError(func.getLoc())
+             << "the functions of entry '" << entry.name
+             << "' differ in their inputs or outputs";
     return success();
   }
 
@@ -168,8 +181,9 @@ private:
     int64_t bytes = getTensorBytes(port.type);
     if (port.role != Role::Prepared)
       return fb::Slice(fb::Space::Tensor, getTensor(port), 0, bytes);
-    auto known = llvm::find_if(schedule.prepared,
-                               [&](const auto &other) { return other->name == port.name; });
+    auto known = llvm::find_if(schedule.prepared, [&](const auto &other) {
+      return other->name == port.name;
+    });
     unsigned index = known - schedule.prepared.begin();
     if (index == schedule.prepared.size()) {
       append(schedule.prepared).name = port.name;
@@ -184,20 +198,23 @@ private:
     if (auto argument = dyn_cast<BlockArgument>(value))
       return locate(getArgumentPort(func, argument.getArgNumber()), schedule);
     if (auto index = value.getDefiningOp<AxisIndexOp>())
-      return fb::Slice(fb::Space::Coordinate, *mesh.find(index.getAxis()), 0, bytes);
+      return fb::Slice(fb::Space::Coordinate, *mesh.find(index.getAxis()), 0,
+                       bytes);
     if (DenseElementsAttr elements; matchPattern(value, m_Constant(&elements)))
       return fb::Slice(fb::Space::Tensor, getConstant(elements), 0, bytes);
     for (OpOperand *use : getUsesThroughViews(value))
       if (isa<func::ReturnOp>(use->getOwner()))
         return locate(getResultPort(func, use->getOperandNumber()), schedule);
     // Only an empty tensor has no step that makes it.
-    auto offsets = value.getDefiningOp()->getAttrOfType<DenseI64ArrayAttr>(attr::kOffsets);
-    return fb::Slice(fb::Space::Arena, 0,
-                     offsets ? offsets[cast<OpResult>(value).getResultNumber()] : 0, bytes);
+    auto offsets =
+        value.getDefiningOp()->getAttrOfType<DenseI64ArrayAttr>(attr::kOffsets);
+    return fb::Slice(
+        fb::Space::Arena, 0,
+        offsets ? offsets[cast<OpResult>(value).getResultNumber()] : 0, bytes);
   }
 
-  LogicalResult fillSchedule(fb::ScheduleT &schedule, ArrayRef<Operation *> funcs,
-                             int64_t rank) {
+  LogicalResult fillSchedule(fb::ScheduleT &schedule,
+                             ArrayRef<Operation *> funcs, int64_t rank) {
     schedule.prepare = std::make_unique<fb::SequenceT>();
     for (size_t entry = 0; entry < program.entries.size(); ++entry)
       append(schedule.entries);
@@ -206,19 +223,21 @@ private:
       // Ports count even if no step touches them, as with an empty shard.
       for (unsigned index : llvm::seq(func.getNumArguments()))
         locate(getArgumentPort(func, index), schedule);
-      auto function = describeFunction(
-          func, kernelIndices, [&](Value value) { return locate(value, func, schedule); });
+      auto function = describeFunction(func, kernelIndices, [&](Value value) {
+        return locate(value, func, schedule);
+      });
       if (failed(function))
         return failure();
-      fb::SequenceT &sequence = func->hasAttr(attr::kPrepare)
-                                    ? *schedule.prepare
-                                    : *schedule.entries[entryIndices[getEntryName(func)]];
+      fb::SequenceT &sequence =
+          func->hasAttr(attr::kPrepare)
+              ? *schedule.prepare
+              : *schedule.entries[entryIndices[getEntryName(func)]];
       append(sequence.calls).function = schedule.functions.size();
       schedule.functions.push_back(std::move(*function));
     }
     for (auto [entry, sequence] : llvm::zip(program.entries, schedule.entries))
       if (sequence->calls.size() != 1)
-        return emitError(module.getLoc())
+        return emitError(UnknownLoc::get(module.getContext()))
                << "rank " << rank << " has " << sequence->calls.size()
                << " functions for entry '" << entry->name << "', and needs one";
     return success();
@@ -234,7 +253,8 @@ private:
 
 } // namespace
 
-FailureOr<fb::ProgramT> describeProgram(ModuleOp module, ArrayRef<Binary> binaries) {
+FailureOr<fb::ProgramT> describeProgram(ModuleOp module,
+                                        ArrayRef<Binary> binaries) {
   return ProgramWriter(module).write(binaries);
 }
 
@@ -248,7 +268,8 @@ std::string serialize(const fb::ProgramT &program) {
   fb::FinishSizePrefixedFileBuffer(
       outer, fb::CreateFile(outer, llvm::to_underlying(fb::Version::Current),
                             llvm::xxh3_64bits(bytes), nested));
-  return {reinterpret_cast<const char *>(outer.GetBufferPointer()), outer.GetSize()};
+  return {reinterpret_cast<const char *>(outer.GetBufferPointer()),
+          outer.GetSize()};
 }
 
 } // namespace mlir::fp8

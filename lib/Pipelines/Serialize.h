@@ -11,7 +11,8 @@ namespace mlir::fp8 {
 
 namespace fb = ::fp8::fb;
 
-FailureOr<fb::ProgramT> describeProgram(ModuleOp module, ArrayRef<Binary> binaries);
+FailureOr<fb::ProgramT> describeProgram(ModuleOp module,
+                                        ArrayRef<Binary> binaries);
 
 /// The bytes of the file.
 std::string serialize(const fb::ProgramT &program);
@@ -25,7 +26,8 @@ fb::DType getDType(Type elementType);
 
 /// Describes the steps of `func`. `locate` gives the place of any tensor in it.
 FailureOr<std::unique_ptr<fb::FunctionT>>
-describeFunction(func::FuncOp func, const llvm::StringMap<unsigned> &kernelIndices,
+describeFunction(func::FuncOp func,
+                 const llvm::StringMap<unsigned> &kernelIndices,
                  function_ref<fb::Slice(Value)> locate);
 
 } // namespace mlir::fp8

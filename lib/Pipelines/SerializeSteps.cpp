@@ -18,16 +18,19 @@ fb::DType getDType(Type elementType) {
       .Case([](Float8E5M2FNUZType) { return DType::E5M2FNUZ; })
       .Case([](Float8E8M0FNUType) { return DType::E8M0; })
       .Default([](Type type) {
-        static constexpr DType kByLogBytes[] = {DType::I8, DType::I16, DType::I32,
-                                                DType::I64};
-        return type.isInteger(1) ? DType::Bool
-                                 : kByLogBytes[llvm::Log2_64(getElementBytes(type))];
+        static constexpr DType kByLogBytes[] = {DType::I8, DType::I16,
+                                                DType::I32, DType::I64};
+        return type.isInteger(1)
+                   ? DType::Bool
+                   : kByLogBytes[llvm::Log2_64(getElementBytes(type))];
       });
 }
 
 namespace {
 
-fb::DType getDTypeOf(Value tensor) { return getDType(getElementTypeOrSelf(tensor)); }
+fb::DType getDTypeOf(Value tensor) {
+  return getDType(getElementTypeOrSelf(tensor));
+}
 
 /// Whether fusion has left `op` in a form that the schema can state.
 bool isLegal(Operation *op) {
@@ -35,14 +38,15 @@ bool isLegal(Operation *op) {
     return collective.getDim() == 0 && collective.getChunk() == 1;
   };
   auto isMatrix = [](const Scaled &operand) {
-    return getShape(operand.data).size() == 2 && getNumElements(operand.data) > 0;
+    return getShape(operand.data).size() == 2 &&
+           getNumElements(operand.data) > 0;
   };
   return TypeSwitch<Operation *, bool>(op)
       .Case<AllGatherOp, ReduceScatterOp>(isStacked)
       .Case([](AllToAllOp op) { return op.getGatherDim() == op.getSliceDim(); })
       .Case([&](ScaledMatmulOp op) {
-        return op.getProduct() == Product::Forward && isMatrix(op.getScaledLhs()) &&
-               isMatrix(op.getScaledRhs());
+        return op.getProduct() == Product::Forward &&
+               isMatrix(op.getScaledLhs()) && isMatrix(op.getScaledRhs());
       })
       .Case<ViewOp, AxisIndexOp, tensor::EmptyOp, arith::ConstantOp>(
           [](auto) { return true; })
@@ -51,20 +55,24 @@ bool isLegal(Operation *op) {
 
 class StepWriter {
 public:
-  StepWriter(fb::FunctionT &function, const llvm::StringMap<unsigned> &kernelIndices,
+  StepWriter(fb::FunctionT &function,
+             const llvm::StringMap<unsigned> &kernelIndices,
              function_ref<fb::Slice(Value)> locate)
       : function(function), kernelIndices(kernelIndices), locate(locate) {}
 
   void write(Operation *op) {
     label = describeOrigin(op);
     TypeSwitch<Operation *>(op)
-        .Case<LaunchOp, ScaledMatmulOp, PackOp, CopyOp>(
-            [&](auto step) { unawaitedCompute = add(describe(step), fb::Stream::Compute); })
+        .Case<LaunchOp, ScaledMatmulOp, PackOp, CopyOp>([&](auto step) {
+          unawaitedCompute = add(describe(step), fb::Stream::Compute);
+        })
         .Case([&](CollectiveOpInterface collective) {
           // All earlier work, since any of it may still read this one's memory.
-          if (std::optional<unsigned> step = std::exchange(unawaitedCompute, {}))
+          if (std::optional<unsigned> step =
+                  std::exchange(unawaitedCompute, {}))
             addWait(*step, fb::Stream::Communication);
-          collectives.push_back(add(describe(collective), fb::Stream::Communication));
+          collectives.push_back(
+              add(describe(collective), fb::Stream::Communication));
         })
         .Case([&](WaitOp wait) {
           addWait(collectives[wait.getCount() - 1], fb::Stream::Compute);
@@ -103,7 +111,8 @@ private:
   fb::LaunchT describe(LaunchOp op) const {
     fb::LaunchT launch;
     launch.kernel = kernelIndices.lookup(op.getKernel().getLeafReference());
-    launch.args = locateAll(llvm::concat<Value>(op.getInputs(), op.getResults()));
+    launch.args =
+        locateAll(llvm::concat<Value>(op.getInputs(), op.getResults()));
     return launch;
   }
 
@@ -154,16 +163,18 @@ private:
   fb::CollectiveT describe(CollectiveOpInterface op) const {
     using Kind = fb::CollectiveKind;
     fb::CollectiveT collective;
-    collective.kind = TypeSwitch<Operation *, Kind>(op)
-                          .Case([](AllReduceOp) { return Kind::AllReduce; })
-                          .Case([](AllGatherOp) { return Kind::AllGather; })
-                          .Case([](ReduceScatterOp) { return Kind::ReduceScatter; })
-                          .Case([](AllToAllOp) { return Kind::AllToAll; })
-                          .Case([](BroadcastOp) { return Kind::Broadcast; })
-                          .Case([](SendOp) { return Kind::Send; })
-                          .Default(Kind::Recv);
+    collective.kind =
+        TypeSwitch<Operation *, Kind>(op)
+            .Case([](AllReduceOp) { return Kind::AllReduce; })
+            .Case([](AllGatherOp) { return Kind::AllGather; })
+            .Case([](ReduceScatterOp) { return Kind::ReduceScatter; })
+            .Case([](AllToAllOp) { return Kind::AllToAll; })
+            .Case([](BroadcastOp) { return Kind::Broadcast; })
+            .Case([](SendOp) { return Kind::Send; })
+            .Default(Kind::Recv);
     collective.axis = *Mesh::of(op).find(op.getAxisAttr());
-    collective.dtype = getDTypeOf(isa<RecvOp>(op) ? op->getResult(0) : op->getOperand(0));
+    collective.dtype =
+        getDTypeOf(isa<RecvOp>(op) ? op->getResult(0) : op->getOperand(0));
     collective.sources = locateAll(op->getOperands());
     collective.results = locateAll(op->getResults());
     TypeSwitch<Operation *>(op)
@@ -187,11 +198,14 @@ private:
 } // namespace
 
 FailureOr<std::unique_ptr<fb::FunctionT>>
-describeFunction(func::FuncOp func, const llvm::StringMap<unsigned> &kernelIndices,
+describeFunction(func::FuncOp func,
+                 const llvm::StringMap<unsigned> &kernelIndices,
                  function_ref<fb::Slice(Value)> locate) {
   auto function = std::make_unique<fb::FunctionT>();
-  function->name = func->hasAttr(attr::kPrepare) ? "prepare" : getEntryName(func);
-  function->arena_bytes = func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
+  function->name =
+      func->hasAttr(attr::kPrepare) ? "prepare" : getEntryName(func);
+  function->arena_bytes =
+      func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
   StepWriter writer(*function, kernelIndices, locate);
   for (Operation &op : func.front().without_terminator()) {
     if (!isLegal(&op))

@@ -43,7 +43,8 @@ FailureOr<RecipeMap> chooseRecipes(ModuleOp module, StringRef recipes,
                             << "' comes after the first, so it needs the form "
                                "LAYERS=RECIPE";
     auto [pattern, name] = item.rsplit('=');
-    if (failed(choose(matchLayers(module, pattern.trim(), "recipe"), name.trim())))
+    if (failed(
+            choose(matchLayers(module, pattern.trim(), "recipe"), name.trim())))
       return failure();
   }
   for (StringRef pattern : splitList(skip))
@@ -128,8 +129,9 @@ struct Quantize : impl::QuantizeBase<Quantize> {
         Scaled lhs = quantizeOperand(b, op, true, schemes.lhs, batch);
         Scaled rhs = quantizeOperand(b, op, false, schemes.rhs, batch);
         replacements.emplace_back(
-            op, ScaledMatmulOp::create(b, op.getType(), op.getLayer(),
-                                       op.getProduct(), lhs, rhs, op.getBias()));
+            op,
+            ScaledMatmulOp::create(b, op.getType(), op.getLayer(),
+                                   op.getProduct(), lhs, rhs, op.getBias()));
       }
       for (auto [op, matmul] : replacements)
         rewriter.replaceOp(op, matmul);

@@ -2,7 +2,6 @@
 
 #include "fp8/Dialect/Program.h"
 #include "fp8/Passes.h"
-#include "llvm/ADT/StringSet.h"
 
 namespace mlir::fp8 {
 
@@ -42,9 +41,16 @@ bool isElementOp(Operation *op) {
   if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp, math::IPowIOp,
           math::IsNormalOp, math::SincosOp>(op))
     return false;
-  if (auto truncate = dyn_cast<arith::TruncFOp>(op))
-    return !truncate.getRoundingmode() &&
-           !isa<Float8E8M0FNUType>(truncate.getType());
+  if (auto truncate = dyn_cast<arith::TruncFOp>(op);
+      truncate && truncate.getRoundingmode())
+    return false;
+  // Normalization has expanded the one computation on e8m0: widening it.
+  if (!isa<arith::BitcastOp, arith::SelectOp, arith::ConstantOp,
+           tensor::ExtractOp>(op) &&
+      !op->hasTrait<OpTrait::IsTerminator>() &&
+      (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<Float8E8M0FNUType>) ||
+       llvm::any_of(op->getResultTypes(), llvm::IsaPred<Float8E8M0FNUType>)))
+    return false;
   return isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
          isa<NarrowOp, linalg::IndexOp, linalg::YieldOp, tensor::YieldOp,
              tensor::ExtractOp, affine::AffineApplyOp>(op);
@@ -84,7 +90,11 @@ StringRef findFault(Operation *op) {
   }
   bool isKnown = isa_and_nonnull<Fp8Dialect>(op->getDialect()) ||
                  isa<func::ReturnOp, ShardableOpInterface>(op);
-  return isKnown && !isa<tensor::ExtractOp, NarrowOp, ParallelOp>(op) ? "" : " here";
+  if (isKnown && !isa<tensor::ExtractOp, NarrowOp, ParallelOp>(op))
+    return "";
+  return op->getDialect() && isElementOp(op)
+             ? " outside the body of a linalg op"
+             : " here";
 }
 
 LogicalResult checkBody(func::FuncOp func) {
@@ -134,7 +144,8 @@ public:
     if (failed(checkBody(func)))
       return failure();
 
-    names.clear();
+    arguments.clear();
+    results.clear();
     for (unsigned index : llvm::seq(func.getNumArguments())) {
       Port port = getArgumentPort(func, index);
       if (failed(checkPort(func, port, /*isResult=*/false)))
@@ -171,7 +182,9 @@ private:
     auto error = [&] {
       return emitError(func.getLoc()) << "'" << port.name << "' ";
     };
-    if (!names.insert((isResult ? ">" : "<") + port.name).second)
+    if (!(isResult ? results : arguments)
+             .try_emplace(port.name, port.role)
+             .second)
       return error() << "names two " << (isResult ? "results" : "arguments");
     if (port.role != Role::Prepared && port.type.getEncoding())
       return error() << "has an encoding: " << port.type;
@@ -201,20 +214,21 @@ private:
 
     if (port.role != Role::Param && port.role != Role::State)
       return success();
-    if (isResult && !names.contains("<" + port.name))
-      return error() << "is returned as state, but is no argument";
+    if (isResult && arguments.lookup(port.name) != Role::State)
+      return error() << "is returned as state, but is no argument of that role";
     std::pair<Role, Type> declared{port.role, port.type.clone(shape)};
     auto first = shared.try_emplace(port.name, declared).first->second;
     if (first.first != port.role)
       return error() << "is both a parameter and state";
     if (first.second != declared.second)
-      return error() << "is both " << first.second << " and " << declared.second;
+      return error() << "is both " << first.second << " and "
+                     << declared.second;
     return success();
   }
 
   Mesh mesh;
-  /// The current function's, behind '<' for arguments and '>' for results.
-  llvm::StringSet<> names;
+  /// The current function's.
+  llvm::StringMap<Role> arguments, results;
   /// Weights and state, which all functions share.
   llvm::StringMap<std::pair<Role, Type>> shared;
 };

@@ -24,9 +24,9 @@ namespace {
 /// The layer of the parameter that `value` is made from, without any sum.
 std::optional<std::string> findLayer(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
-    Port port = getArgumentPort(
-        cast<func::FuncOp>(argument.getOwner()->getParentOp()),
-        argument.getArgNumber());
+    Port port =
+        getArgumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+                        argument.getArgNumber());
     StringRef name = port.name;
     name.consume_back(".weight");
     return port.role == Role::Param ? std::optional(name.str()) : std::nullopt;
@@ -48,7 +48,8 @@ Access lookThrough(linalg::LinalgOp user, OpOperand *operand, bool broadcasts) {
   Access access(operand->get(), user.getMatchingIndexingMap(operand));
   while (auto op = access.tensor.getDefiningOp<linalg::LinalgOp>()) {
     if (op.getNumDpsInputs() != 1 || op->getNumResults() != 1 ||
-        op.getNumReductionLoops() > 0 || op.isScalar(op.getDpsInputOperand(0)) ||
+        op.getNumReductionLoops() > 0 ||
+        op.isScalar(op.getDpsInputOperand(0)) ||
         op.getBlock()->getTerminator()->getOperand(0) !=
             op.getRegionInputArgs()[0])
       break;
@@ -96,8 +97,11 @@ Value flatten(LocBuilder &b, Value tensor, unsigned count, bool mergeFront) {
 }
 
 /// The vector that `access` repeats along every loop but `feature`, or null.
-Value matchBias(const Access &access, AffineExpr feature) {
-  return access.map.getResults() == ArrayRef(feature) ? access.tensor : nullptr;
+Value takeBias(LocBuilder &b, const Access &access, AffineExpr feature) {
+  std::optional<unsigned> dim = access.map.getResultPosition(feature);
+  if (!dim || getShape(access.tensor)[*dim] != getNumElements(access.tensor))
+    return {};
+  return createReshape(b, access.tensor, getNumElements(access.tensor));
 }
 
 LogicalResult raise(linalg::LinalgOp op, unsigned weightIndex,
@@ -151,7 +155,7 @@ LogicalResult raise(linalg::LinalgOp op, unsigned weightIndex,
   Value w = flatten(b, createPermute(b, weight.tensor, weightDims),
                     weightDims.size() - inFeatures.size(), /*mergeFront=*/true);
   Value bias = outFeatures.size() == 1
-                   ? matchBias(lookThrough(op, init, true), outFeatures[0])
+                   ? takeBias(b, lookThrough(op, init, true), outFeatures[0])
                    : nullptr;
 
   RankedTensorType type = getTensorType(init->get());
@@ -201,13 +205,14 @@ struct AbsorbBias : OpInterfaceRewritePattern<linalg::LinalgOp> {
       if (!linear || linear.getProduct() != Product::Forward ||
           linear.getBias() || !linear->hasOneUse() || !map.isIdentity())
         continue;
-      if (Value bias =
-              matchBias(lookThrough(op, op.getDpsInputOperand(1 - side), true),
-                        map.getResults().back())) {
-        rewriter.replaceOp(op, LinearOp::create(
-                                   rewriter, linear.getLoc(), linear.getType(),
-                                   linear.getLayer(), Product::Forward,
-                                   linear.getLhs(), linear.getRhs(), bias));
+      LocBuilder b(linear.getLoc(), rewriter);
+      if (Value bias = takeBias(
+              b, lookThrough(op, op.getDpsInputOperand(1 - side), true),
+              map.getResults().back())) {
+        rewriter.replaceOp(
+            op, LinearOp::create(b, linear.getType(), linear.getLayer(),
+                                 Product::Forward, linear.getLhs(),
+                                 linear.getRhs(), bias));
         return success();
       }
     }

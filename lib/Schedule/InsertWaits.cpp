@@ -23,7 +23,8 @@ void insertWaits(func::FuncOp func) {
       // A copy may overwrite state that a collective reads.
       int64_t needed = isa<CopyOp, func::ReturnOp>(op) ? issued : 0;
       for (Value operand : op.getOperands())
-        needed = std::max(needed, numbers.lookup(stripViews(operand).getDefiningOp()));
+        needed = std::max(needed,
+                          numbers.lookup(stripViews(operand).getDefiningOp()));
       if (needed > finished) {
         OpBuilder b(&op);
         WaitOp::create(b, op.getLoc(), finished = needed);

@@ -39,7 +39,8 @@ void placeResults(func::FuncOp func) {
   SmallVector<OpOperand *> outputs, states;
   for (OpOperand &result : terminator->getOpOperands()) {
     Value value = stripViews(result.get());
-    Value oldState = findOldState(func, getResultPort(func, result.getOperandNumber()));
+    Value oldState =
+        findOldState(func, getResultPort(func, result.getOperandNumber()));
     Operation *step = value.getDefiningOp();
     if (value == oldState || getNumElements(value) == 0)
       continue;

@@ -44,7 +44,8 @@ SmallVector<Allocation> findAllocations(func::FuncOp func) {
     if (!isStep(&op))
       continue;
     for (Value result : op.getResults()) {
-      int64_t bytes = llvm::alignTo(getTensorBytes(getTensorType(result)), kAlignment);
+      int64_t bytes =
+          llvm::alignTo(getTensorBytes(getTensorType(result)), kAlignment);
       Allocation allocation{result, bytes, starts[&op], ends[&op]};
       bool isReturned = false;
       for (OpOperand *use : getUsesThroughViews(result)) {

@@ -3,7 +3,6 @@
 import math
 import time
 
-import gpu_check
 import pytest
 import torch
 from gpu_check import Command, run_together
@@ -18,8 +17,7 @@ def test_one_failing_rank_fails_its_part():
     assert (outcome.verdict, outcome.log) == ("FAILED", "rank 0\nrank 1\n")
 
 
-def test_a_part_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(gpu_check, "GRACE_SECONDS", 0)
+def test_a_part_that_hangs_is_ended():
     outcome = run_together("part", [Command(["sleep", "1000"])], time.monotonic())
     assert outcome.verdict == "OUT OF TIME"
 

@@ -6,16 +6,22 @@
 
 int main(int argc, char **argv) try {
   mlir::fp8::CompileOptions options;
-  CLI::App app("Compiles a model into a quantized, parallel program.", "fp8-compile");
-  app.add_option("model", options.input, "MLIR of any stage; - for standard input")
+  CLI::App app("Compiles a model into a quantized, parallel program.",
+               "fp8-compile");
+  app.add_option("model", options.input,
+                 "MLIR of any stage; - for standard input")
       ->required();
-  app.add_option("-o,--output", options.output, "The .fp8x file to write")->required();
-  app.add_option("--target", options.target, "cpu (default), sm_89, sm_90 or sm_100");
+  app.add_option("-o,--output", options.output, "The .fp8x file to write")
+      ->required();
+  app.add_option("--target", options.target,
+                 "cpu (default), sm_89, sm_90 or sm_100");
   app.add_option("--recipe", options.recipe,
                  "tensorwise (default), rowwise, rowwise_with_gw_hp or none,\n"
                  "then any overrides: 'rowwise,*.mlp.*=tensorwise'");
-  app.add_option("--skip", options.skip, "Layers to leave unquantized: 'lm_head,*.router'");
-  app.add_option("--mesh", options.mesh, "Axis sizes: dp=2,tp=2. Default: one rank");
+  app.add_option("--skip", options.skip,
+                 "Layers to leave unquantized: 'lm_head,*.router'");
+  app.add_option("--mesh", options.mesh,
+                 "Axis sizes: dp=2,tp=2. Default: one rank");
   app.add_option("--plan", options.plan,
                  "auto (default), or 'w1=colwise,w2=colwise,out_proj=rowwise'");
   app.add_flag("--sequence-parallel", options.sequenceParallel,
@@ -23,7 +29,8 @@ int main(int argc, char **argv) try {
   app.add_flag("--global-scales", options.globalScales,
                "Scale activations over all dp replicas, as one rank would");
   app.add_flag("!--no-fuse", options.fuse, "Give each op a kernel of its own");
-  app.add_option("--report", options.report, "Write a report to this .json file");
+  app.add_option("--report", options.report,
+                 "Write a report to this .json file");
   app.add_option("--dump-dir", options.dumpDir,
                  "Write the IR after each stage, and the PTX, to this folder");
   CLI11_PARSE(app, argc, argv);

@@ -31,6 +31,12 @@ Value createMap(LocBuilder &b, RankedTensorType type, ArrayRef<Access> inputs,
 Value createReduce(LocBuilder &b, Value input, Value init,
                    ArrayRef<int64_t> reduced, arith::AtomicRMWKind kind);
 
+/// The type of `like`, be it scalar or shaped, with other elements.
+Type withElements(Value like, Type element);
+
+/// A constant of the shape of `like`.
+Value createSplat(LocBuilder &b, Value like, TypedAttr value);
+
 /// Converts a scalar or vector between float types, rounding at most once.
 Value convertFloat(LocBuilder &b, Value value, Type elementType);
 
@@ -45,7 +51,8 @@ Value createPermute(LocBuilder &b, Value input, ArrayRef<int64_t> permutation);
 /// The same two for local tensors. A transpose that leaves the elements in
 /// their order is a view.
 Value createView(LocBuilder &b, Value input, ArrayRef<int64_t> shape);
-Value createTranspose(LocBuilder &b, Value input, ArrayRef<int64_t> permutation);
+Value createTranspose(LocBuilder &b, Value input,
+                      ArrayRef<int64_t> permutation);
 
 /// Appends zeros, or drops elements, at the end of each dimension.
 Value createPad(LocBuilder &b, Value input, ArrayRef<int64_t> shape);

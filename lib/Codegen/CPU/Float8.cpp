@@ -24,7 +24,9 @@ struct Format {
   /// How far a code's fields lie below those of an f32.
   int getShift() const { return kF32Mantissa - mantissa; }
   /// What the two exponent biases differ by, in an f32's exponent field.
-  uint32_t getRebias() const { return (kF32Bias - 1 + minExponent) << kF32Mantissa; }
+  uint32_t getRebias() const {
+    return (kF32Bias - 1 + minExponent) << kF32Mantissa;
+  }
 
   int mantissa, minExponent;
   bool isFnuz;
@@ -36,7 +38,8 @@ public:
   Words(LocBuilder &b, Value like) : b(b), like(like) {}
 
   Value operator()(uint32_t bits) {
-    return createSplat(b, like, b.getI32IntegerAttr(static_cast<int32_t>(bits)));
+    return createSplat(b, like,
+                       b.getI32IntegerAttr(static_cast<int32_t>(bits)));
   }
   Value operator()(Value value) { return value; }
 
@@ -46,17 +49,19 @@ public:
   }
   /// All words here are non-negative, and signed comparisons are the quicker.
   template <typename Then>
-  Value where(Value word, arith::CmpIPredicate predicate, uint32_t bound, Then then,
-              Value otherwise) {
+  Value where(Value word, arith::CmpIPredicate predicate, uint32_t bound,
+              Then then, Value otherwise) {
     return arith::SelectOp::create(
-        b, arith::CmpIOp::create(b, predicate, word, (*this)(bound)), (*this)(then),
-        otherwise);
+        b, arith::CmpIOp::create(b, predicate, word, (*this)(bound)),
+        (*this)(then), otherwise);
   }
   Value fromFloat(Value value) {
-    return arith::BitcastOp::create(b, withElements(like, b.getI32Type()), value);
+    return arith::BitcastOp::create(b, withElements(like, b.getI32Type()),
+                                    value);
   }
   Value toFloat(Value bits) {
-    return arith::BitcastOp::create(b, withElements(like, b.getF32Type()), bits);
+    return arith::BitcastOp::create(b, withElements(like, b.getF32Type()),
+                                    bits);
   }
 
 private:
@@ -78,19 +83,23 @@ Value encodeInSoftware(LocBuilder &b, Value values, FloatType type) {
   Words w(b, values);
   Value bits = w.fromFloat(values);
   Value magnitude = w.apply<AndIOp>(bits, 0x7FFFFFFFU);
-  Value clamped = w.apply<MinSIOp>(magnitude, std::bit_cast<uint32_t>(getLargestValue(type)));
+  Value clamped = w.apply<MinSIOp>(
+      magnitude, std::bit_cast<uint32_t>(getLargestValue(type)));
 
   // Adding just under half a step, and the last bit kept, rounds ties to even.
   uint32_t shift = format.getShift();
   Value lastKept = w.apply<AndIOp>(w.apply<ShRUIOp>(clamped, shift), 1U);
-  Value normal = w.apply<AddIOp>(clamped, (1U << (shift - 1)) - 1 - format.getRebias());
+  Value normal =
+      w.apply<AddIOp>(clamped, (1U << (shift - 1)) - 1 - format.getRebias());
   normal = w.apply<ShRUIOp>(w.apply<AddIOp>(normal, lastKept), shift);
 
   // Adding a float whose last bit is worth one subnormal step rounds to those.
   uint32_t anchor = getPowerOfTwoBits(format.minExponent + format.getShift());
   Value subnormal = w.apply<SubIOp>(
-      w.fromFloat(w.apply<AddFOp>(w.toFloat(clamped), w.toFloat(w(anchor)))), anchor);
-  Value code = w.where(clamped, slt, getPowerOfTwoBits(format.minExponent), subnormal, normal);
+      w.fromFloat(w.apply<AddFOp>(w.toFloat(clamped), w.toFloat(w(anchor)))),
+      anchor);
+  Value code = w.where(clamped, slt, getPowerOfTwoBits(format.minExponent),
+                       subnormal, normal);
 
   Value sign = w.apply<AndIOp>(w.apply<ShRUIOp>(bits, 24U), 0x80U);
   if (format.isFnuz)
@@ -103,18 +112,15 @@ Value encodeInSoftware(LocBuilder &b, Value values, FloatType type) {
 Value decodeInSoftware(LocBuilder &b, Value codes, FloatType type) {
   Words w(b, codes);
   Value code = ExtUIOp::create(b, withElements(codes, b.getI32Type()), codes);
-  if (isa<Float8E8M0FNUType>(type)) {
-    Value power = w.apply<ShLIOp>(code, uint32_t{kF32Mantissa});
-    power = w.where(code, eq, 0, 1U << (kF32Mantissa - 1), power);
-    return w.toFloat(w.where(code, eq, 0xFF, kF32NaN, power));
-  }
-
   Format format(type);
   Value magnitude = w.apply<AndIOp>(code, 0x7FU);
-  Value normal = w.apply<AddIOp>(w.apply<ShLIOp>(magnitude, uint32_t(format.getShift())),
-                                 format.getRebias());
-  Value steps = SIToFPOp::create(b, withElements(codes, b.getF32Type()), magnitude);
-  Value step = w.toFloat(w(getPowerOfTwoBits(format.minExponent - format.mantissa)));
+  Value normal =
+      w.apply<AddIOp>(w.apply<ShLIOp>(magnitude, uint32_t(format.getShift())),
+                      format.getRebias());
+  Value steps =
+      SIToFPOp::create(b, withElements(codes, b.getF32Type()), magnitude);
+  Value step =
+      w.toFloat(w(getPowerOfTwoBits(format.minExponent - format.mantissa)));
   Value bits = w.where(magnitude, slt, 1U << format.mantissa,
                        w.fromFloat(w.apply<MulFOp>(steps, step)), normal);
 
@@ -126,7 +132,8 @@ Value decodeInSoftware(LocBuilder &b, Value codes, FloatType type) {
   } else {
     bits = w.where(magnitude, eq, 0x7F, kF32NaN, bits);
   }
-  return w.toFloat(w.apply<OrIOp>(bits, w.apply<ShLIOp>(w.apply<AndIOp>(code, 0x80U), 24U)));
+  return w.toFloat(
+      w.apply<OrIOp>(bits, w.apply<ShLIOp>(w.apply<AndIOp>(code, 0x80U), 24U)));
 }
 
 } // namespace mlir::fp8

@@ -25,7 +25,8 @@ constexpr int64_t kGrainWork = 1 << 17;
 
 /// Roughly how many scalar operations `op` performs.
 int64_t estimateWork(Operation *op) {
-  int64_t work = isa<math::MathDialect>(op->getDialect()) || isa<NarrowOp>(op) ? 10 : 1;
+  int64_t work =
+      isa<math::MathDialect>(op->getDialect()) || isa<NarrowOp>(op) ? 10 : 1;
   for (Region &region : op->getRegions())
     for (Operation &inner : region.getOps())
       work += estimateWork(&inner);
@@ -42,14 +43,15 @@ SmallVector<Value> emitRun(LocBuilder &b, ParallelOp loop, RowValues rows,
   int64_t steps = loop.getExtent() / width, rest = loop.getExtent() % width;
   Value stepsInRun = createIndex(b, run / width);
   Value begin = arith::MulIOp::create(b, runIndex, stepsInRun);
-  Value end = arith::MinUIOp::create(b, arith::AddIOp::create(b, begin, stepsInRun),
-                                     createIndex(b, steps));
+  Value end = arith::MinUIOp::create(
+      b, arith::AddIOp::create(b, begin, stepsInRun), createIndex(b, steps));
   auto vectors = scf::ForOp::create(
       b, begin, end, createIndex(b, 1), createIdentities(b, loop, width),
       [&](OpBuilder &nested, Location loc, Value step, ValueRange totals) {
         LocBuilder b(loc, nested);
         Value first = arith::MulIOp::create(b, step, createIndex(b, width));
-        scf::YieldOp::create(b, emitLaneStep(b, loop, rows, first, width, totals));
+        scf::YieldOp::create(b,
+                             emitLaneStep(b, loop, rows, first, width, totals));
       });
   SmallVector<Value> results;
   for (auto [index, total] : llvm::enumerate(vectors.getResults()))
@@ -64,8 +66,9 @@ SmallVector<Value> emitRun(LocBuilder &b, ParallelOp loop, RowValues rows,
                                          createIndex(b, steps * width / run));
     b.setInsertionPointToStart(scf::IfOp::create(b, isLast).thenBlock());
   }
-  SmallVector<Value> tails = emitLaneStep(b, loop, rows, createIndex(b, steps * width),
-                                          rest, createIdentities(b, loop, rest));
+  SmallVector<Value> tails =
+      emitLaneStep(b, loop, rows, createIndex(b, steps * width), rest,
+                   createIdentities(b, loop, rest));
   for (auto [index, result, tail] : llvm::enumerate(results, tails))
     result = arith::getReductionOp(loop.getFold(index), b, b.getLoc(), result,
                                    foldVector(b, loop.getFold(index), tail));
@@ -90,26 +93,32 @@ LogicalResult mapKernel(func::FuncOp kernel) {
     (void)kernel.insertArgument(kernel.getNumArguments(), b.getIndexType(), {},
                                 b.getLoc());
   auto bounds = kernel.getArguments().take_back(2);
-  auto tasksLoop = scf::ForOp::create(b, bounds[0], bounds[1], createIndex(b, 1));
+  auto tasksLoop =
+      scf::ForOp::create(b, bounds[0], bounds[1], createIndex(b, 1));
   b.setInsertionPointToStart(tasksLoop.getBody());
 
   // Neighbouring tasks should share cache lines: along the row, or across rows
   // where the kernel transposes.
   Value inner = createIndex(b, tile > 1 ? groups : runs);
-  Value group = b.createOrFold<arith::DivUIOp>(tasksLoop.getInductionVar(), inner);
-  Value runIndex = b.createOrFold<arith::RemUIOp>(tasksLoop.getInductionVar(), inner);
+  Value group =
+      b.createOrFold<arith::DivUIOp>(tasksLoop.getInductionVar(), inner);
+  Value runIndex =
+      b.createOrFold<arith::RemUIOp>(tasksLoop.getInductionVar(), inner);
   if (tile > 1)
     std::swap(group, runIndex);
-  Value isFirstRun = b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, runIndex,
-                                                   createIndex(b, 0));
-  emitRows(b, rows, {}, b.createOrFold<arith::MulIOp>(group, createIndex(b, tile)),
-           tile, isFirstRun, [&](ParallelOp loop, RowValues values) {
-             return emitRun(b, loop, values, tile > 1 ? tile : kWidth, runIndex, run);
+  Value isFirstRun = b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq,
+                                                   runIndex, createIndex(b, 0));
+  emitRows(b, rows, {},
+           b.createOrFold<arith::MulIOp>(group, createIndex(b, tile)), tile,
+           isFirstRun, [&](ParallelOp loop, RowValues values) {
+             return emitRun(b, loop, values, tile > 1 ? tile : kWidth, runIndex,
+                            run);
            });
 
   kernel->setAttr(attr::kTasks, b.getI64IntegerAttr(tasks));
-  kernel->setAttr(attr::kGrain, b.getI64IntegerAttr(llvm::divideCeil(
-                                    kGrainWork, estimateWork(rows) / tasks + 1)));
+  kernel->setAttr(attr::kGrain,
+                  b.getI64IntegerAttr(llvm::divideCeil(
+                      kGrainWork, estimateWork(rows) / tasks + 1)));
   rows.erase();
   return success();
 }

@@ -23,8 +23,10 @@ static SmallVector<Value> getPairedElements(LocBuilder &b, Value value) {
 static Value joinPairs(LocBuilder &b, ArrayRef<Value> pairs, Value like) {
   SmallVector<Value> elements;
   for (Value pair : pairs)
-    llvm::append_range(elements, vector::ToElementsOp::create(b, pair).getResults());
-  auto type = dyn_cast<VectorType>(withElements(like, elements.front().getType()));
+    llvm::append_range(elements,
+                       vector::ToElementsOp::create(b, pair).getResults());
+  auto type =
+      dyn_cast<VectorType>(withElements(like, elements.front().getType()));
   if (!type)
     return elements.front();
   return vector::FromElementsOp::create(
@@ -36,8 +38,9 @@ Value encodeOnGpu(LocBuilder &b, Value values, FloatType format) {
   // The first operand lands in the high byte.
   for (size_t low = 0; low < elements.size(); low += 2)
     pairs.push_back(NVVM::ConvertF32x2ToF8x2Op::create(
-        b, b.getI16Type(), elements[low + 1], elements[low], NVVM::FPRoundingMode::RN,
-        NVVM::SaturationMode::SATFINITE, /*relu=*/false, format));
+        b, b.getI16Type(), elements[low + 1], elements[low],
+        NVVM::FPRoundingMode::RN, NVVM::SaturationMode::SATFINITE,
+        /*relu=*/false, format));
 
   // Joining whole pairs spares taking their bytes apart.
   Value words = vector::FromElementsOp::create(
@@ -52,8 +55,8 @@ Value encodeOnGpu(LocBuilder &b, Value values, FloatType format) {
 Value decodeOnGpu(LocBuilder &b, Value codes, FloatType format) {
   SmallVector<Value> elements = getPairedElements(b, codes), pairs;
   for (size_t low = 0; low < elements.size(); low += 2) {
-    Value pair = vector::FromElementsOp::create(b, VectorType::get(2, b.getI8Type()),
-                                                ArrayRef(elements).slice(low, 2));
+    Value pair = vector::FromElementsOp::create(
+        b, VectorType::get(2, b.getI8Type()), ArrayRef(elements).slice(low, 2));
     pairs.push_back(NVVM::ConvertF8x2ToF16x2Op::create(
         b, VectorType::get(2, b.getF16Type()), pair, /*relu=*/false, format));
   }

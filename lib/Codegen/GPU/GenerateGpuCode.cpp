@@ -2,6 +2,7 @@
 
 #include "Codegen/Backend.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
@@ -28,10 +29,12 @@ static LogicalResult linkLibdevice(llvm::Module &module, Location loc) {
   std::unique_ptr<llvm::Module> library =
       llvm::getLazyIRFileModule(FP8_LIBDEVICE, error, module.getContext());
   if (!library)
-    return emitError(loc) << "cannot read " FP8_LIBDEVICE ": " << error.getMessage();
+    return emitError(loc) << "cannot read " FP8_LIBDEVICE ": "
+                          << error.getMessage();
   library->setTargetTriple(module.getTargetTriple());
   library->setDataLayout(module.getDataLayout());
-  auto internalize = [](llvm::Module &linked, const llvm::StringSet<> &imported) {
+  auto internalize = [](llvm::Module &linked,
+                        const llvm::StringSet<> &imported) {
     llvm::internalizeModule(linked, [&](const llvm::GlobalValue &value) {
       return !imported.contains(value.getName());
     });
@@ -40,19 +43,25 @@ static LogicalResult linkLibdevice(llvm::Module &module, Location loc) {
                                 llvm::Linker::LinkOnlyNeeded, internalize))
     return emitError(loc, "cannot link libdevice");
   for (llvm::Function &function : module)
-    if (function.isDeclaration() && !function.isIntrinsic() && !function.use_empty() &&
+    if (function.isDeclaration() && !function.isIntrinsic() &&
+        !function.use_empty() &&
         !function.getName().starts_with("__nvvm_reflect"))
       return emitError(loc) << "libdevice has no " << function.getName();
   return success();
 }
 
-FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels, Target target) {
-  OwningOpRef<Operation *> lowered = lowerKernels(kernels, [](OpPassManager &passes) {
-    passes.addPass(arith::createArithExpandOpsPass());
-    passes.addPass(createSCFToControlFlowPass());
-    passes.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
-    passes.addPass(createReconcileUnrealizedCastsPass());
-  });
+FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels,
+                                               Target target) {
+  OwningOpRef<ModuleOp> lowered =
+      lowerKernels(kernels, [](OpPassManager &passes) {
+        passes.addPass(arith::createArithExpandOpsPass());
+        passes.addPass(createSCFToControlFlowPass());
+        passes.addPass(
+            createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
+        // For the few functions that are instructions, and not in libdevice.
+        passes.addPass(createConvertMathToLLVMPass());
+        passes.addPass(createReconcileUnrealizedCastsPass());
+      });
   if (!lowered)
     return failure();
 
@@ -60,8 +69,8 @@ FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels, Target target
   std::unique_ptr<llvm::Module> module = backend.translate(*lowered, kernels);
   if (!module || failed(linkLibdevice(*module, kernels->getLoc())))
     return failure();
-  return SmallVector<Binary>{
-      backend.compile(*module, target.str(), llvm::CodeGenFileType::AssemblyFile)};
+  return SmallVector<Binary>{backend.compile(
+      *module, target.str(), llvm::CodeGenFileType::AssemblyFile)};
 }
 
 } // namespace mlir::fp8

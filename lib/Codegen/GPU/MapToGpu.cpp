@@ -23,7 +23,8 @@ namespace {
 
 constexpr int64_t kBlockSize = 256;
 constexpr int64_t kAccessBytes = 16;
-/// With teams of this size, a warp covers whole sectors on both sides of a tile.
+/// With teams of this size, a warp covers whole sectors on both sides of a
+/// tile.
 constexpr int64_t kTransposingTeam = 8;
 /// Threads enough to fill a GPU. Past that, each folds several vectors itself.
 constexpr int64_t kPlentyOfThreads = 1 << 18, kStepsPerFold = 4;
@@ -36,8 +37,11 @@ int64_t chooseWidth(ParallelOp loop) {
     if (loop->isAncestor(index.getParentBlock()->getParentOp()))
       bytes = std::min(bytes, getElementBytes(type));
   };
-  loop.walk([&](memref::LoadOp op) { count(op.getIndices()[0], op.getType()); });
-  loop.walk([&](memref::StoreOp op) { count(op.getIndices()[0], op.getValue().getType()); });
+  loop.walk(
+      [&](memref::LoadOp op) { count(op.getIndices()[0], op.getType()); });
+  loop.walk([&](memref::StoreOp op) {
+    count(op.getIndices()[0], op.getValue().getType());
+  });
   return std::gcd<int64_t>(kAccessBytes / bytes, loop.getExtent());
 }
 
@@ -66,14 +70,16 @@ public:
   void emit(LocBuilder &b, gpu::GPUFuncOp kernel, const IRMapping &outer,
             Value block) const {
     auto divide = [&](Value value, int64_t divisor) {
-      return std::pair(b.createOrFold<arith::DivUIOp>(value, createIndex(b, divisor)),
-                       b.createOrFold<arith::RemUIOp>(value, createIndex(b, divisor)));
+      return std::pair(
+          b.createOrFold<arith::DivUIOp>(value, createIndex(b, divisor)),
+          b.createOrFold<arith::RemUIOp>(value, createIndex(b, divisor)));
     };
     auto combine = [&](Value high, int64_t unit, Value low) {
       return b.createOrFold<arith::AddIOp>(
           b.createOrFold<arith::MulIOp>(high, createIndex(b, unit)), low);
     };
-    auto [teamIndex, member] = divide(gpu::ThreadIdOp::create(b, gpu::Dimension::x), team);
+    auto [teamIndex, member] =
+        divide(gpu::ThreadIdOp::create(b, gpu::Dimension::x), team);
     auto [rowBlock, run] = divide(block, runs);
     Value group = combine(rowBlock, kBlockSize / team, teamIndex);
     Value firstStep = combine(run, team, member);
@@ -81,7 +87,8 @@ public:
     // Teams past the last row must still meet the others at shuffles and
     // barriers. They read that row, take no lanes, and store nothing.
     Value zero = createIndex(b, 0);
-    Value isLeader = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, firstStep, zero);
+    Value isLeader =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, firstStep, zero);
     Value isActive = arith::ConstantIntOp::create(b, 1, 1);
     if (groups % (kBlockSize / team) != 0) {
       isActive = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, group,
@@ -95,14 +102,17 @@ public:
                SmallVector<Value> results =
                    emitSteps(b, loop, values, firstStep, isActive);
                for (auto [index, result] : llvm::enumerate(results))
-                 result = foldOverTeam(b, kernel, kBlockSize, team, loop.getFold(index),
-                                       foldVector(b, loop.getFold(index), result));
+                 result = foldOverTeam(
+                     b, kernel, kBlockSize, team, loop.getFold(index),
+                     foldVector(b, loop.getFold(index), result));
                return results;
              });
   }
 
 private:
-  int64_t getWidth(ParallelOp loop) const { return tile > 1 ? tile : chooseWidth(loop); }
+  int64_t getWidth(ParallelOp loop) const {
+    return tile > 1 ? tile : chooseWidth(loop);
+  }
 
   /// This thread's vectors of `loop`. The loop counts rounds, whose number is a
   /// constant, so that it can be unrolled and its loads issued together.
@@ -110,29 +120,35 @@ private:
                                Value firstStep, Value isActive) const {
     int64_t width = getWidth(loop), steps = loop.getExtent() / width;
     int64_t stride = team * runs;
-    auto emitRound = [&](OpBuilder &nested, Location loc, Value round, ValueRange totals) {
+    auto emitRound = [&](OpBuilder &nested, Location loc, Value round,
+                         ValueRange totals) {
       LocBuilder b(loc, nested);
       Value step = arith::AddIOp::create(
-          b, firstStep, arith::MulIOp::create(b, round, createIndex(b, stride)));
+          b, firstStep,
+          arith::MulIOp::create(b, round, createIndex(b, stride)));
       Value hasStep = isActive;
       if (steps % stride != 0)
         hasStep = arith::AndIOp::create(
             b, isActive,
-            arith::CmpIOp::create(b, arith::CmpIPredicate::ult, step, createIndex(b, steps)));
+            arith::CmpIOp::create(b, arith::CmpIPredicate::ult, step,
+                                  createIndex(b, steps)));
       auto guarded = scf::IfOp::create(
           b, hasStep,
           [&](OpBuilder &nested, Location loc) {
             LocBuilder b(loc, nested);
             Value first = arith::MulIOp::create(b, step, createIndex(b, width));
-            scf::YieldOp::create(b, emitLaneStep(b, loop, values, first, width, totals));
+            scf::YieldOp::create(
+                b, emitLaneStep(b, loop, values, first, width, totals));
           },
-          [&](OpBuilder &b, Location loc) { scf::YieldOp::create(b, loc, totals); });
+          [&](OpBuilder &b, Location loc) {
+            scf::YieldOp::create(b, loc, totals);
+          });
       scf::YieldOp::create(b, guarded.getResults());
     };
     return scf::ForOp::create(b, createIndex(b, 0),
                               createIndex(b, llvm::divideCeil(steps, stride)),
-                              createIndex(b, 1), createIdentities(b, loop, width),
-                              emitRound)
+                              createIndex(b, 1),
+                              createIdentities(b, loop, width), emitRound)
         .getResults();
   }
 
@@ -148,15 +164,18 @@ LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
   auto loops = llvm::to_vector(source.getOps<ParallelOp>());
   if (loops.empty() || loops.size() > 2 ||
       (loops.size() == 2 && loops.back().getExtent() != 1))
-    return source.emitOpError("needs a loop over rows, and at most a second of one row");
+    return source.emitOpError(
+        "needs a loop over rows, and at most a second of one row");
   Mapping main(loops.front(), /*isOneBlock=*/false);
   if (main.getBlocks() > kMostBlocks)
     return source.emitOpError("needs more blocks than a GPU can launch");
 
-  auto kernel = gpu::GPUFuncOp::create(b, source.getName(), source.getFunctionType());
+  auto kernel =
+      gpu::GPUFuncOp::create(b, source.getName(), source.getFunctionType());
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
   kernel.setKnownBlockSize(ArrayRef<int32_t>{kBlockSize, 1, 1});
-  kernel.setKnownGridSize(ArrayRef<int32_t>{static_cast<int32_t>(main.getBlocks()), 1, 1});
+  kernel.setKnownGridSize(
+      ArrayRef<int32_t>{static_cast<int32_t>(main.getBlocks()), 1, 1});
   kernel->setAttr(attr::kTasks, b.getI64IntegerAttr(main.getBlocks()));
   kernel->setAttr(attr::kThreads, b.getI64IntegerAttr(kBlockSize));
 
@@ -172,7 +191,8 @@ LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
   if (loops.size() == 2) {
     Value isLast = electLastBlock(b, kernel, main.getBlocks());
     b.setInsertionPointToStart(scf::IfOp::create(b, isLast).thenBlock());
-    Mapping(loops.back(), /*isOneBlock=*/true).emit(b, kernel, outer, createIndex(b, 0));
+    Mapping(loops.back(), /*isOneBlock=*/true)
+        .emit(b, kernel, outer, createIndex(b, 0));
   }
   return success();
 }
@@ -183,7 +203,8 @@ struct MapToGpu : impl::MapToGpuBase<MapToGpu> {
     if (!kernels)
       return;
     LocBuilder b(kernels.getLoc(), kernels);
-    b.setInsertionPointToStart(gpu::GPUModuleOp::create(b, kKernelModule).getBody());
+    b.setInsertionPointToStart(
+        gpu::GPUModuleOp::create(b, kKernelModule).getBody());
     for (auto kernel : kernels.getOps<func::FuncOp>()) {
       b.setLoc(kernel.getLoc());
       if (failed(mapKernel(b, kernel)))

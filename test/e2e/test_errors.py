@@ -1,0 +1,200 @@
+"""Bad input gives a message that names it, a status, and no output file."""
+
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+import torch
+from harness import BUILD, ROOT, command, save, succeed
+from oracle import reference
+
+FFN = (ROOT / "examples" / "ffn.mlir").read_text()
+
+
+def assert_refused(process, output, *words):
+    assert 1 <= process.returncode <= 125
+    for word in words:
+        assert word in process.stderr
+    assert not list(output.parent.glob(f"*{output.name}*"))
+
+
+def function(body, argument="tensor<4xf32>", result=None):
+    result = result or argument
+    return f"func.func @main(%x: {argument}) -> {result} {{\n{body}\nreturn %y : {result}\n}}"
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        (["--frobnicate"], ["--frobnicate"]),
+        (["--target", "sm_80"], ["sm_80", "sm_89"]),
+        (["--recipe", "colwise"], ["unknown recipe 'colwise'", "tensorwise"]),
+        (["--recipe", "none,w9=rowwise"], ["'w9'"]),
+        (["--skip", "lm_head"], ["skip", "'lm_head'", "out_proj"]),
+        (["--mesh", "tp=0"], ["tp=0", "positive"]),
+        (["--mesh", "ep=2"], ["'ep'"]),
+        (["--mesh", "tp=2,tp=2"], ["twice"]),
+        (["--mesh", "dp=1000,tp=1000"], ["65536"]),
+        (["--plan", "w3=colwise"], ["plan", "'w3'", "w1, w2, out_proj"]),
+        (["--mesh", "tp=2", "--plan", "w1=diagonal"], ["w1=diagonal"]),
+        (["--report", "report.txt"], ["report.txt"]),
+        (["--report", "/nonexistent/report.json"], ["/nonexistent/report.json"]),
+    ],
+    ids=lambda value: " ".join(value),
+)
+def test_wrong_flags(tmp_path, flags, words):
+    output = tmp_path / "model.fp8x"
+    assert_refused(command("fp8-compile", "-", "-o", output, *flags, stdin=FFN), output, *words)
+
+
+BAD_MODULES = {
+    "a dynamic shape": function("%y = math.exp %x : tensor<?xf32>", "tensor<?xf32>"),
+    "tensor.insert_slice": function(
+        "%p = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>\n"
+        "%y = tensor.insert_slice %p into %x[1] [2] [1] : tensor<2xf32> into tensor<4xf32>"
+    ),
+    "tosa.abs": function("%y = tosa.abs %x : (tensor<4xf32>) -> tensor<4xf32>"),
+    "not a tensor": function("%y = arith.negf %x : f32", "f32"),
+    "complex<f32>": function(
+        "%y = tensor.empty() : tensor<4xcomplex<f32>>", "tensor<4xcomplex<f32>>"
+    ),
+    "2^40 elements": function(
+        "%y = math.exp %x : tensor<9999999x9999999xf32>", "tensor<9999999x9999999xf32>"
+    ),
+    "@main": FFN.replace("@main", "@other"),
+    "fp8.parm": FFN.replace('fp8.param = "w2"', 'fp8.parm = "w2"'),
+    "names two arguments": FFN.replace('fp8.param = "w2"', 'fp8.param = "w1"'),
+    "<stdin>:": FFN[: len(FFN) // 2],
+}
+
+
+@pytest.mark.parametrize("word", BAD_MODULES)
+def test_bad_modules(tmp_path, word):
+    output = tmp_path / "model.fp8x"
+    assert_refused(command("fp8-compile", "-", "-o", output, stdin=BAD_MODULES[word]), output, word)
+
+
+def test_fnuz_is_refused_on_a_gpu(tmp_path):
+    codes, output = "tensor<4xf8E4M3FNUZ>", tmp_path / "model.fp8x"
+    source = function(f"%y = fp8.cast %x : (tensor<4xf32>) -> {codes}", result=codes)
+    process = command("fp8-compile", "-", "-o", output, "--target", "sm_90", stdin=source)
+    assert_refused(process, output, "f8E4M3FNUZ", "only on the CPU")
+
+
+def test_a_failed_compile_keeps_the_old_program(tmp_path):
+    output = tmp_path / "model.fp8x"
+    output.write_text("old")
+    assert command("fp8-compile", tmp_path / "absent.mlir", "-o", output).returncode == 1
+    assert output.read_text() == "old"
+
+
+def test_however_the_file_was_saved(tmp_path):
+    saved = {
+        "clean": FFN.encode(),
+        "notepad é": b"\xef\xbb\xbf" + FFN.replace("\n", "\r\n").encode(),
+    }
+    for name, contents in saved.items():
+        (tmp_path / name).write_bytes(contents)
+        succeed(command("fp8-compile", tmp_path / name, "-o", tmp_path / f"{name}.fp8x"))
+    assert len({path.read_bytes() for path in tmp_path.glob("*.fp8x")}) == 1
+
+
+@pytest.fixture
+def files(tmp_path, compiler):
+    data = reference("ffn")
+    return {
+        "program": compiler(FFN, "--mesh", "tp=2").path,
+        "--weights": save({n: data[n] for n in ("w1", "w2", "out_proj")}, tmp_path / "weights"),
+        "--inputs": save({"x": data["x"].flatten(0, 1)}, tmp_path / "inputs"),
+        "-o": tmp_path / "result",
+    }
+
+
+def arguments(files):
+    return [str(word) for pair in files.items() for word in pair if word != "program"]
+
+
+each_launch = pytest.mark.parametrize("launch", [[], ["--processes"]], ids=["threads", "processes"])
+
+
+@each_launch
+@pytest.mark.parametrize(
+    "option, tensors, words",
+    [
+        ("--weights", {"w1": torch.ones(64, 32), "out_proj": torch.ones(32, 64)}, ["w2"]),
+        (
+            "--weights",
+            {n: torch.ones(64, 32) for n in ("w1", "w2", "out_proj")},
+            ["out_proj", "32"],
+        ),
+        ("--inputs", {"y": torch.ones(256, 32)}, ["'x'"]),
+        ("--inputs", {"x": torch.ones(255, 32)}, ["'x'", "255", "256"]),
+        ("--inputs", {"x": torch.ones(256, 32, dtype=torch.int32)}, ["'x'", "32"]),
+    ],
+)
+def test_missing_and_misshapen_tensors(files, option, tensors, words, launch):
+    save(tensors, files[option])
+    assert_refused(command("fp8-run", *arguments(files), *launch), files["-o"], *words)
+
+
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.999])
+@pytest.mark.parametrize("option", ["program", "--weights", "--inputs"])
+def test_cut_files(files, tmp_path, option, kept):
+    contents, files[option] = files[option].read_bytes(), tmp_path / "damaged"
+    files[option].write_bytes(contents[: int(len(contents) * kept)])
+    assert_refused(command("fp8-run", *arguments(files)), files["-o"], "damaged")
+
+
+def test_a_gpu_program_without_a_gpu(files, compiler):
+    files["program"] = compiler(FFN, "--target", "sm_90").path
+    process = command("fp8-run", *arguments(files), env={"CUDA_VISIBLE_DEVICES": ""})
+    assert_refused(process, files["-o"], "GPU")
+
+
+def start_rank(files, rank, *flags):
+    meet = ["--rendezvous", files["-o"].parent / "meet", "--threads", "1"]
+    return subprocess.Popen(
+        [BUILD / "bin" / "fp8-run", *arguments(files), *meet, *flags],
+        env=os.environ | {"RANK": str(rank), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        _, stderr = process.communicate(timeout=60)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, "", stderr)
+
+
+def test_ranks_meet_in_a_folder(files):
+    for rank in [start_rank(files, 0), start_rank(files, 1)]:
+        succeed(finish(rank))
+    assert files["-o"].exists()
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "stopped"])
+def test_a_peer_that_fails_mid_run(files, fate):
+    flags = ["--repeat", "100000000", "--timeout", "5"]
+    survivor, victim = start_rank(files, 0, *flags), start_rank(files, 1, *flags)
+    try:
+        time.sleep(2)
+        victim.send_signal(fate)
+        assert_refused(finish(survivor), files["-o"], "rank 1")
+    finally:
+        victim.kill()
+        victim.communicate()
+
+
+def test_a_peer_that_never_comes(files):
+    assert_refused(finish(start_rank(files, 0, "--timeout", "1")), files["-o"], "rank 1")
+
+
+def test_ranks_with_different_programs(files, compiler):
+    other = files | {"program": compiler(FFN, "--mesh", "tp=2", "--recipe", "rowwise").path}
+    for rank in [start_rank(files, 0), start_rank(other, 1)]:
+        assert_refused(finish(rank), files["-o"], "different program")
