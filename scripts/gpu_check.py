@@ -79,13 +79,13 @@ def run_together(name: str, commands: list[Command], deadline: float) -> Outcome
             )
             cleanup.callback(signal_group, process, signal.SIGKILL)
             processes.append(process)
-        if all_end_by(processes, deadline - GRACE_SECONDS):
+        if all_end_by(processes, deadline):
             verdict = "FAILED" if any(process.returncode for process in processes) else "passed"
         else:
             verdict = "OUT OF TIME"
             for process in processes:
                 signal_group(process, signal.SIGINT)
-            all_end_by(processes, deadline)
+            all_end_by(processes, deadline + GRACE_SECONDS)
         text = ""
         for log in logs:
             log.seek(max(log.seek(0, os.SEEK_END) - LOG_LIMIT, 0))
