@@ -76,7 +76,8 @@ def pack(archive: Path, programs: Path | None, scratch: Path) -> None:
     if programs is None:
         programs = scratch / "programs"
         options = ["--targets=sim_90", f"--programs={programs}", "--numprocesses=auto", "--quiet"]
-        subprocess.check_call([sys.executable, "-m", "pytest", ROOT / "test/e2e", *options])
+        if subprocess.call([sys.executable, "-m", "pytest", ROOT / "test/e2e", *options]):
+            sys.exit("gpu-check: tests fail on the simulator, so programs may be missing")
     top = scratch / NAME
     for name in SOURCES:
         copy(ROOT / name, top / name)
