@@ -15,6 +15,7 @@ struct CudaOptions {
   /// Which of the visible GPUs to use.
   unsigned ordinal = 0;
   /// The caller's CUstream, on which calls are ordered; null for our own.
+  /// Never CU_STREAM_PER_THREAD, as NCCL launches from threads of its own.
   void *stream = nullptr;
   /// Off when one process drives several GPUs, which NCCL cannot capture.
   bool graphs = true;

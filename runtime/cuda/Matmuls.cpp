@@ -18,6 +18,8 @@ namespace fp8::rt::cuda {
 namespace {
 
 constexpr uint64_t sliceAlignment = 256;
+/// What cuBLASLt demands of a pointer to scales, even to a single one.
+constexpr uint64_t scaleAlignment = 16;
 
 /// Attributes have exact sizes, so callers name the type that the header gives.
 template <typename Value, typename Object, typename Attribute>
@@ -34,10 +36,13 @@ struct Strides {
 };
 
 Strides productStrides(const MatmulForm &form) {
+  auto scaleBytes = [&](bool hasScales, uint64_t rows) {
+    return hasScales ? (form.rowScales ? rows : 1) * sizeof(float) : 0;
+  };
   return {.lhs = form.m * form.k * form.lhs.bytes,
-          .lhsScales = (form.rowScales ? form.m : 1) * sizeof(float),
+          .lhsScales = scaleBytes(form.hasLhsScales, form.m),
           .rhs = form.n * form.k * form.rhs.bytes,
-          .rhsScales = (form.rowScales ? form.n : 1) * sizeof(float),
+          .rhsScales = scaleBytes(form.hasRhsScales, form.n),
           .result = form.m * form.n * form.result.bytes};
 }
 
@@ -64,6 +69,7 @@ private:
   void describeOperation();
   void pointAt(const void *lhsScales, const void *rhsScales, const void *bias);
   void chooseAlgorithm();
+  const void *alignScale(const void *scale, unsigned slot) const;
 
   const CublasLt &api = cublasLt();
   const Matmuls &owner;
@@ -145,8 +151,8 @@ void Matmuls::Plan::chooseAlgorithm() {
   // ones are not known yet, so it gets device addresses that are aligned no
   // better than those will be.
   const std::byte *anywhere = owner.workspace.get();
-  pointAt(anywhere + alignmentOf(strides.lhsScales),
-          anywhere + alignmentOf(strides.rhsScales), anywhere);
+  const std::byte *scales = calls > 1 ? anywhere + scaleAlignment : anywhere;
+  pointAt(scales, scales, anywhere);
 
   cublasLtMatmulPreference_t created = nullptr;
   check(api.preferenceCreate(&created), "describe a search");
@@ -177,12 +183,25 @@ void Matmuls::Plan::chooseAlgorithm() {
   algorithm = best.algo;
 }
 
+/// The single scales of a batch's products lie 4 bytes apart, so most have to
+/// be copied to where cuBLASLt will read them.
+const void *Matmuls::Plan::alignScale(const void *scale, unsigned slot) const {
+  if (toDevicePointer(scale) % scaleAlignment == 0)
+    return scale;
+  std::byte *copy = owner.scaleSlots.get() + slot * scaleAlignment;
+  check(driver().memcpyDtoDAsync(toDevicePointer(copy), toDevicePointer(scale),
+                                 sizeof(float), owner.streams.compute()),
+        "copy a matmul's scale");
+  return copy;
+}
+
 void Matmuls::Plan::run(const MatmulArgs &args) {
   Gpu::Scope scope(owner.gpu);
   const float alpha = 1, beta = 0;
   for (uint64_t call = 0; call < calls; ++call) {
-    pointAt(advance(args.lhsScales, call * strides.lhsScales),
-            advance(args.rhsScales, call * strides.rhsScales), args.bias);
+    pointAt(alignScale(advance(args.lhsScales, call * strides.lhsScales), 0),
+            alignScale(advance(args.rhsScales, call * strides.rhsScales), 1),
+            args.bias);
     void *result = advance(args.result, call * strides.result);
     cublasStatus_t status = api.matmul(
         owner.handle.get(), operation.get(), &alpha,
@@ -204,6 +223,7 @@ Matmuls::Matmuls(const Gpu &gpu, const Streams &streams)
   check(cublasLt().create(&created), "start on " + gpu.name());
   handle = gpu.own(created, cublasLt().destroy);
   workspace = gpu.allocate(workspaceBytes);
+  scaleSlots = gpu.allocate(2 * scaleAlignment);
 }
 
 std::unique_ptr<MatmulPlan> Matmuls::plan(const fb::Matmul &matmul) const {

@@ -25,6 +25,8 @@ private:
   Owned<cublasLtHandle_t> handle;
   uint64_t workspaceBytes;
   Buffer workspace;
+  /// Aligned room for one scale of each operand.
+  Buffer scaleSlots;
 };
 
 } // namespace fp8::rt::cuda

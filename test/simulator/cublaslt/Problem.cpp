@@ -109,8 +109,9 @@ static void checkScales(const Problem &problem, const Chip &chip) {
     bool scalar = scale.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
     require(isFp8(problem.a.type) || (scalar && !scale.address), invalid,
             "only fp8 operands have scales");
-    require(scale.address % (scalar ? 4 : 16) == 0, unsupported,
-            "a scale is misaligned");
+    // Since cuBLAS 12.9.1 this holds for a single scale too.
+    require(scale.address % 16 == 0, unsupported,
+            "a scale is not aligned to 16 bytes");
     if (scalar)
       continue;
     bool hoppers = scale.mode >= CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;

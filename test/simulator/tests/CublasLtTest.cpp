@@ -50,6 +50,8 @@ struct Matmul {
   bool transposeA = true;
   bool scales = true;
   cublasLtMatmulMatrixScale_t modeA = {}, modeB = {};
+  /// How many floats come before A's scales in their allocation.
+  int skippedScales = 0;
   std::optional<cudaDataType> bias;
   /// What the heuristic is told, and what the call then gets.
   uint32_t promisedAlignment = 256, offsetOfD = 0;
@@ -101,7 +103,9 @@ cublasStatus_t Matmul::run() const {
   set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, modeA);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, modeB);
   if (scales) {
-    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, upload(sequence(m, 2.0f)));
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+        upload(sequence(skippedScales + m, 2.0f - skippedScales)) +
+            skippedScales * sizeof(float));
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, upload(sequence(n, 0.5f)));
   }
   if (bias) {
@@ -204,6 +208,11 @@ TEST(CublasLt, NeedsMultiplesOf16Bytes) {
   EXPECT_REFUSED(run({.k = 40}), unsupported, "extent of A is 40");
   EXPECT_REFUSED(run({.m = 20}), unsupported, "extent of C is 20");
   EXPECT_OK(run({.d = f32, .m = 20}));
+}
+
+TEST(CublasLt, NeedsEvenASingleScaleOn16Bytes) {
+  EXPECT_REFUSED(run({.skippedScales = 1}), unsupported, "a scale is not");
+  EXPECT_OK(run({.skippedScales = 4}));
 }
 
 TEST(CublasLt, RefusesScaleModesThatTheChipLacks) {
