@@ -19,6 +19,7 @@ fp8_add_library(fp8-raise
   Raise/CheckInput.cpp
   Raise/Normalize.cpp
   Raise/RaiseLinears.cpp
+  Raise/Supported.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-quantize

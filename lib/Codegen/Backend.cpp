@@ -65,6 +65,17 @@ Backend::Backend(StringRef triple, StringRef processor, StringRef features) {
       llvm::Triple(triple), processor, features, options, llvm::Reloc::PIC_));
 }
 
+/// Whether a kernel reads what it writes, as its last block does. LLVM would
+/// move accesses to such a buffer across fences if it were `noalias`.
+static bool isReadBack(Value buffer) {
+  bool reads = false, writes = false;
+  for (Operation *user : buffer.getUsers()) {
+    reads |= hasEffect<MemoryEffects::Read>(user, buffer);
+    writes |= hasEffect<MemoryEffects::Write>(user, buffer);
+  }
+  return reads && writes;
+}
+
 std::unique_ptr<llvm::Module> Backend::translate(ModuleOp lowered,
                                                  Operation *kernels) {
   std::unique_ptr<llvm::Module> module =
@@ -77,11 +88,14 @@ std::unique_ptr<llvm::Module> Backend::translate(ModuleOp lowered,
     llvm::Function *function = module->getFunction(kernel.getName());
     for (auto [argument, type] :
          llvm::zip(function->args(), kernel.getArgumentTypes()))
-      if (auto buffer = dyn_cast<MemRefType>(type))
-        argument.addAttrs(llvm::AttrBuilder(context)
-                              .addAttribute(llvm::Attribute::NoAlias)
-                              .addAlignmentAttr(16)
-                              .addDereferenceableAttr(getBufferBytes(buffer)));
+      if (auto buffer = dyn_cast<MemRefType>(type)) {
+        llvm::AttrBuilder attributes(context);
+        attributes.addAlignmentAttr(16).addDereferenceableAttr(
+            getBufferBytes(buffer));
+        if (!isReadBack(kernel.getArgument(argument.getArgNo())))
+          attributes.addAttribute(llvm::Attribute::NoAlias);
+        argument.addAttrs(attributes);
+      }
   }
   return module;
 }

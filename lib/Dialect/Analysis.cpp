@@ -15,6 +15,36 @@ SmallVector<Value> getAllOperands(Operation *op) {
   return operands;
 }
 
+bool isRead(OpOperand &operand) {
+  auto structured = dyn_cast<linalg::LinalgOp>(operand.getOwner());
+  return !structured || structured.payloadUsesValueFromOperand(&operand);
+}
+
+IndexRange getIndexRange(AffineExpr index, ArrayRef<int64_t> extents) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(index))
+    return {constant.getValue(), constant.getValue()};
+  if (auto variable = dyn_cast<AffineDimExpr>(index))
+    return {0, extents[variable.getPosition()] - 1};
+  auto binary = cast<AffineBinaryOpExpr>(index);
+  IndexRange lhs = getIndexRange(binary.getLHS(), extents);
+  IndexRange rhs = getIndexRange(binary.getRHS(), extents);
+  switch (index.getKind()) {
+  case AffineExprKind::Add:
+    return {lhs.min + rhs.min, lhs.max + rhs.max};
+  case AffineExprKind::Mul:
+    return {std::min(lhs.min * rhs.min, lhs.max * rhs.min),
+            std::max(lhs.min * rhs.min, lhs.max * rhs.min)};
+  case AffineExprKind::Mod:
+    return {0, rhs.max - 1};
+  case AffineExprKind::FloorDiv:
+    return {llvm::divideFloorSigned(lhs.min, rhs.min),
+            llvm::divideFloorSigned(lhs.max, rhs.min)};
+  default:
+    return {llvm::divideCeilSigned(lhs.min, rhs.min),
+            llvm::divideCeilSigned(lhs.max, rhs.min)};
+  }
+}
+
 TypedAttr getSplatValue(Value value) {
   if (auto fill = value.getDefiningOp<linalg::FillOp>()) {
     TypedAttr scalar;

@@ -36,6 +36,21 @@ Port getResultPort(func::FuncOp func, unsigned index) {
                  Role::Output, "out" + Twine(index));
 }
 
+SmallVector<Port> getPorts(func::FuncOp func) {
+  SmallVector<Port> ports;
+  for (unsigned index : llvm::seq(func.getNumArguments()))
+    ports.push_back(getArgumentPort(func, index));
+  for (unsigned index : llvm::seq(func.getNumResults()))
+    ports.push_back(getResultPort(func, index));
+  return ports;
+}
+
+ShardingAttr Port::resolveSharding(ArrayRef<int64_t> shape,
+                                   const Mesh &mesh) const {
+  return sharding ? sharding.resolve(shape, mesh)
+                  : ShardingAttr::get(type.getContext(), shape.size());
+}
+
 SmallVector<int64_t> Port::getWholeShape(const Mesh &mesh) const {
   if (statedShape)
     return SmallVector<int64_t>(statedShape.asArrayRef());
@@ -50,6 +65,14 @@ SmallVector<int64_t> Port::getWholeShape(const Mesh &mesh) const {
 Operation *getKernelModule(ModuleOp module) {
   Operation *op = module.lookupSymbol(kKernelModule);
   return op && op->hasTrait<OpTrait::SymbolTable>() ? op : nullptr;
+}
+
+BlockArgument findOldState(func::FuncOp func, const Port &port) {
+  for (BlockArgument argument : func.getArguments())
+    if (port.role == Role::State &&
+        getArgumentPort(func, argument.getArgNumber()).name == port.name)
+      return argument;
+  return {};
 }
 
 bool isLocal(func::FuncOp func) { return func->hasAttr(attr::kLocal); }

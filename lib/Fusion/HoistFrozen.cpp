@@ -2,6 +2,7 @@
 
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
+#include "llvm/ADT/SetOperations.h"
 
 namespace mlir::fp8 {
 
@@ -10,11 +11,20 @@ namespace mlir::fp8 {
 
 namespace {
 
+Value appendArgument(func::FuncOp func, Value like, DictionaryAttr port) {
+  (void)func.insertArgument(func.getNumArguments(), like.getType(), port,
+                            like.getLoc());
+  return func.getArguments().back();
+}
+
 /// The `prepare` function of one class of ranks. Entry points that derive the
 /// same tensor from the same weights share it.
 class Preparer {
 public:
-  explicit Preparer(func::FuncOp first) : b(first.getContext()) {
+  /// `merges` says of each collective in turn whether it may be shared. The
+  /// first class fills it in: on an empty shard, different tensors look alike.
+  Preparer(func::FuncOp first, SmallVector<bool> &merges)
+      : b(first.getContext()), merges(merges) {
     func = func::FuncOp::create(first.getLoc(), "prepare",
                                 b.getFunctionType({}, {}));
     func->setAttr(attr::kLocal, b.getUnitAttr());
@@ -25,8 +35,8 @@ public:
   }
 
   /// Makes `entry` take as arguments the frozen values that it needs.
-  void hoistFrom(func::FuncOp entry, unsigned &nextId) {
-    DenseSet<Value> frozen = findFrozenValues(entry);
+  void hoistFrom(func::FuncOp entry, const DenseSet<Value> &frozen,
+                 unsigned &nextId) {
     auto isHoisted = [&](Operation *op) {
       op = entry.front().findAncestorOpInBlock(*op);
       return op->getNumResults() > 0 && frozen.contains(op->getResult(0));
@@ -35,6 +45,7 @@ public:
         llvm::make_pointer_range(entry.front()), isHoisted);
 
     IRMapping copies;
+    DenseMap<Attribute, Value> arguments;
     for (Operation *op : hoisted) {
       copy(op->getResult(0), entry, copies);
       for (Value result : op->getResults()) {
@@ -45,10 +56,10 @@ public:
           named->second = b.getDictionaryAttr(b.getNamedAttr(
               attr::kPrepared,
               b.getStringAttr(describeOrigin(op) + "#" + Twine(nextId++))));
-        unsigned index = entry.getNumArguments();
-        (void)entry.insertArgument(index, result.getType(), named->second,
-                                   result.getLoc());
-        result.replaceUsesWithIf(entry.getArgument(index), [&](OpOperand &use) {
+        Value &argument = arguments[named->second];
+        if (!argument)
+          argument = appendArgument(entry, result, named->second);
+        result.replaceUsesWithIf(argument, [&](OpOperand &use) {
           return !isHoisted(use.getOwner());
         });
       }
@@ -84,11 +95,8 @@ private:
     if (auto argument = dyn_cast<BlockArgument>(value)) {
       DictionaryAttr port = entry.getArgAttrDict(argument.getArgNumber());
       Value &weight = weights[{port, value.getType()}];
-      if (!weight) {
-        (void)func.insertArgument(func.getNumArguments(), value.getType(), port,
-                                  value.getLoc());
-        weight = func.getArguments().back();
-      }
+      if (!weight)
+        weight = appendArgument(func, value, port);
       return copies.map(value, weight);
     }
 
@@ -101,21 +109,58 @@ private:
     auto &alike = clones[Equivalence::computeHash(
         clone, Equivalence::directHashValue, Equivalence::ignoreHashValue,
         Equivalence::IgnoreLocations)];
-    for (Operation *earlier : alike)
-      if (Equivalence::isEquivalentTo(earlier, clone,
-                                      Equivalence::IgnoreLocations)) {
-        copies.map(op->getResults(), earlier->getResults());
-        return clone->erase();
-      }
-    alike.push_back(clone);
+    Operation **earlier = llvm::find_if(alike, [&](Operation *other) {
+      return Equivalence::isEquivalentTo(other, clone,
+                                         Equivalence::IgnoreLocations);
+    });
+    bool isShared = earlier != alike.end();
+    if (isa<CollectiveOpInterface>(clone)) {
+      if (numCollectives == merges.size())
+        merges.push_back(isShared);
+      isShared &= merges[numCollectives++];
+    }
+    if (!isShared)
+      return alike.push_back(clone);
+    copies.map(op->getResults(), (*earlier)->getResults());
+    clone->erase();
   }
 
   OpBuilder b;
+  SmallVector<bool> &merges;
+  size_t numCollectives = 0;
   func::FuncOp func;
   DenseMap<std::pair<Attribute, Type>, Value> weights;
   DenseMap<llvm::hash_code, SmallVector<Operation *, 1>> clones;
   llvm::MapVector<Value, DictionaryAttr> results;
 };
+
+/// Each function's frozen values. A collective must stay in the call if it is
+/// not frozen for all its ranks, as when one of them broadcasts a weight.
+DenseMap<Operation *, DenseSet<Value>> findHoistable(ModuleOp module) {
+  DenseMap<Operation *, DenseSet<Value>> frozen;
+  llvm::StringMap<SmallVector<SmallVector<bool>>> verdicts;
+  for (auto func : module.getOps<func::FuncOp>()) {
+    const DenseSet<Value> &values = frozen[func] = findFrozenValues(func);
+    verdicts[getEntryName(func)].push_back(llvm::map_to_vector(
+        func.getOps<CollectiveOpInterface>(), [&](Operation *op) {
+          return op->getNumResults() > 0 && values.contains(op->getResult(0));
+        }));
+  }
+
+  for (auto func : module.getOps<func::FuncOp>()) {
+    if (llvm::all_equal(verdicts[getEntryName(func)]))
+      continue;
+    DenseSet<Value> staying;
+    for (Operation &op : func.front())
+      if (isa<CollectiveOpInterface>(op) ||
+          llvm::any_of(getAllOperands(&op), [&](Value operand) {
+            return staying.contains(operand);
+          }))
+        staying.insert_range(op.getResults());
+    llvm::set_subtract(frozen[func], staying);
+  }
+  return frozen;
+}
 
 struct HoistFrozen : impl::HoistFrozenBase<HoistFrozen> {
   void runOnOperation() override {
@@ -125,11 +170,13 @@ struct HoistFrozen : impl::HoistFrozenBase<HoistFrozen> {
         classes[func->getAttr(attr::kRanks)].push_back(func);
 
     SymbolTable symbols(getOperation());
+    auto frozen = findHoistable(getOperation());
+    SmallVector<bool> merges;
     unsigned nextId = 0;
     for (ArrayRef<func::FuncOp> entries : classes.values()) {
-      Preparer preparer(entries.front());
+      Preparer preparer(entries.front(), merges);
       for (func::FuncOp entry : entries)
-        preparer.hoistFrom(entry, nextId);
+        preparer.hoistFrom(entry, frozen[entry], nextId);
       if (func::FuncOp prepare = preparer.finish())
         symbols.insert(prepare, entries.front()->getIterator());
     }

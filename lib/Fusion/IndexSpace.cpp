@@ -1,6 +1,7 @@
 //===- IndexSpace.cpp - Index arithmetic over a kernel's loops ------------===//
 
 #include "Fusion/IndexSpace.h"
+#include "fp8/Dialect/Analysis.h"
 #include "mlir/Dialect/Affine/Utils.h"
 
 #include <numeric>
@@ -58,30 +59,6 @@ AffineExpr IndexSpace::add(int64_t extent) {
   return get(extents.size() - 1);
 }
 
-IndexSpace::Range IndexSpace::getRange(AffineExpr index) const {
-  if (isa<AffineConstantExpr>(index))
-    return {getConstant(index), getConstant(index)};
-  if (auto variable = dyn_cast<AffineDimExpr>(index))
-    return {0, extents[variable.getPosition()] - 1};
-  auto binary = cast<AffineBinaryOpExpr>(index);
-  Range lhs = getRange(binary.getLHS()), rhs = getRange(binary.getRHS());
-  switch (index.getKind()) {
-  case AffineExprKind::Add:
-    return {lhs.min + rhs.min, lhs.max + rhs.max};
-  case AffineExprKind::Mul:
-    return {std::min(lhs.min * rhs.min, lhs.max * rhs.min),
-            std::max(lhs.min * rhs.min, lhs.max * rhs.min)};
-  case AffineExprKind::Mod:
-    return {0, rhs.max - 1};
-  case AffineExprKind::FloorDiv:
-    return {llvm::divideFloorSigned(lhs.min, rhs.min),
-            llvm::divideFloorSigned(lhs.max, rhs.min)};
-  default:
-    return {llvm::divideCeilSigned(lhs.min, rhs.min),
-            llvm::divideCeilSigned(lhs.max, rhs.min)};
-  }
-}
-
 /// The quotient and remainder. Writes `index` as unit * high + low, with low in
 /// [0, unit) for the largest unit that divides `divisor`; low then drops out of
 /// the division.
@@ -102,10 +79,12 @@ std::pair<AffineExpr, AffineExpr> IndexSpace::divide(AffineExpr index,
       else
         low = low + factor * coefficient;
     }
-    if (Range range = getRange(low); range.min < 0 || range.max >= unit)
+    if (IndexRange range = getIndexRange(low, extents);
+        range.min < 0 || range.max >= unit)
       continue;
     int64_t rest = divisor / unit;
-    if (Range range = getRange(high); range.min >= 0 && range.max < rest)
+    if (IndexRange range = getIndexRange(high, extents);
+        range.min >= 0 && range.max < rest)
       return {getAffineConstantExpr(0, context), index};
     return {high.floorDiv(rest), high % rest * unit + low};
   }
@@ -199,7 +178,7 @@ Value IndexSpace::emit(LocBuilder &b, AffineExpr index,
       return arith::AddIOp::create(b, lhs, rhs);
     if (index.getKind() == AffineExprKind::Mul)
       return arith::MulIOp::create(b, lhs, rhs);
-    bool isNatural = getRange(binary.getLHS()).min >= 0;
+    bool isNatural = getIndexRange(binary.getLHS(), extents).min >= 0;
     if (isNatural && index.getKind() == AffineExprKind::FloorDiv)
       return arith::DivUIOp::create(b, lhs, rhs);
     if (isNatural && index.getKind() == AffineExprKind::Mod)

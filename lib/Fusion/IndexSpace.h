@@ -46,11 +46,6 @@ public:
   Value emit(LocBuilder &b, AffineExpr index, ValueRange variables) const;
 
 private:
-  struct Range {
-    int64_t min, max;
-  };
-
-  Range getRange(AffineExpr index) const;
   std::pair<AffineExpr, AffineExpr> divide(AffineExpr index,
                                            int64_t divisor) const;
 

@@ -62,10 +62,6 @@ struct DropEmptyWork : RewritePattern {
 
 /// Reading a tensor.empty gives zeros, not whatever the arena held.
 LogicalResult zeroReadEmpty(tensor::EmptyOp op, PatternRewriter &rewriter) {
-  auto isRead = [](OpOperand &use) {
-    auto structured = dyn_cast<linalg::LinalgOp>(use.getOwner());
-    return !structured || structured.payloadUsesValueFromOperand(&use);
-  };
   if (isEmptyTensor(op) || llvm::none_of(op->getUses(), isRead))
     return failure();
   LocBuilder b(op.getLoc(), rewriter);

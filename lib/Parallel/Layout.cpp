@@ -90,11 +90,8 @@ void Layout::settle(const ShardingRule::Dims &dims) {
 ShardingAttr getRecordedSharding(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     auto func = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-    ShardingAttr stated =
-        getArgumentPort(func, argument.getArgNumber()).sharding;
-    return stated
-               ? stated.resolve(getShape(value), Mesh::of(func))
-               : ShardingAttr::get(value.getContext(), getShape(value).size());
+    return getArgumentPort(func, argument.getArgNumber())
+        .resolveSharding(getShape(value), Mesh::of(func));
   }
   Operation *op = value.getDefiningOp();
   if (auto reshard = dyn_cast<ReshardOp>(op))

@@ -56,6 +56,15 @@ SmallVector<SmallVector<int64_t>> findClasses(ArrayRef<func::FuncOp> funcs,
   return classes;
 }
 
+/// The splits of a loop are those of any dimension that it alone indexes.
+ArrayRef<Split> getLoopSplits(linalg::LinalgOp op, unsigned loop) {
+  for (OpOperand &operand : op->getOpOperands())
+    if (auto dim = op.getMatchingIndexingMap(&operand).getResultPosition(
+            getAffineDimExpr(loop, op.getContext())))
+      return getRecordedSharding(operand.get()).getSplits(*dim);
+  return {};
+}
+
 /// Builds the local function for `rank` and those like it.
 class Localizer {
 public:
@@ -180,12 +189,7 @@ private:
   void offsetIndices(linalg::LinalgOp op, linalg::LinalgOp local) {
     for (auto index :
          llvm::to_vector(local.getBlock()->getOps<linalg::IndexOp>())) {
-      Value tensor;
-      unsigned dim = 0;
-      if (failed(
-              op.mapIterationSpaceDimToOperandDim(index.getDim(), tensor, dim)))
-        continue;
-      for (const Split &split : getRecordedSharding(tensor).getSplits(dim)) {
+      for (const Split &split : getLoopSplits(op, index.getDim())) {
         LocBuilder body(index.getLoc(), index->getNextNode());
         Value position = arith::IndexCastOp::create(
             body, body.getIndexType(),

@@ -22,11 +22,6 @@ namespace {
 
 bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
 
-bool isRead(OpOperand &operand) {
-  auto structured = dyn_cast<linalg::LinalgOp>(operand.getOwner());
-  return !structured || structured.payloadUsesValueFromOperand(&operand);
-}
-
 class Propagator {
 public:
   /// `states` holds the shardings that all functions give their state.
@@ -252,10 +247,10 @@ private:
       ShardingAttr sharding = getStated(port);
       if (!sharding)
         sharding = lookup(result.get()).withoutPartial();
-      if (port.role == Role::State)
-        for (BlockArgument argument : func.getArguments())
-          if (getArgumentPort(func, argument.getArgNumber()).name == port.name)
-            assign(argument, sharding);
+      if (BlockArgument oldState = findOldState(func, port)) {
+        assign(oldState, sharding);
+        noteGather(op, result.get(), sharding);
+      }
       result.set(require(result.get(), sharding, op));
       func.setResultAttr(index, attr::kSharding, sharding);
     }
@@ -268,9 +263,30 @@ private:
   DenseMap<std::pair<Value, Attribute>, ReshardOp> reshards;
 };
 
+/// A sharding that any function states for some state holds in all.
+LogicalResult collectStatedStates(ModuleOp module,
+                                  llvm::StringMap<ShardingAttr> &states) {
+  Mesh mesh = Mesh::of(module);
+  for (auto func : module.getOps<func::FuncOp>())
+    for (const Port &port : getPorts(func)) {
+      if (port.role != Role::State || (!port.sharding && !isLocal(func)))
+        continue;
+      SmallVector<int64_t> shape(port.type.getShape());
+      if (isLocal(func))
+        shape = port.getWholeShape(mesh);
+      ShardingAttr stated = port.resolveSharding(shape, mesh);
+      if (states.try_emplace(port.name, stated).first->second != stated)
+        return emitError(func.getLoc())
+               << "'" << port.name << "' is sharded in two ways";
+    }
+  return success();
+}
+
 struct Propagate : impl::PropagateBase<Propagate> {
   void runOnOperation() override {
     llvm::StringMap<ShardingAttr> states;
+    if (failed(collectStatedStates(getOperation(), states)))
+      return signalPassFailure();
     for (auto func : getOperation().getOps<func::FuncOp>())
       if (!isLocal(func) && failed(Propagator(func, states).run()))
         return signalPassFailure();

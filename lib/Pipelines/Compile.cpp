@@ -20,7 +20,11 @@ public:
         !StringRef(options.report).ends_with(".json"))
       return emitError(nowhere)
              << "the report '" << options.report << "' must be a .json file";
-    if (failed(parse(sources)) || failed(runStages()))
+    if (llvm::sys::fs::equivalent(options.input, options.output))
+      return emitError(nowhere)
+             << "the output would replace the input, '" << options.input << "'";
+    if (failed(parse(sources)) || failed(checkFlagsApply()) ||
+        failed(runStages()))
       return failure();
     FailureOr<SmallVector<Binary>> binaries = generateCode();
     if (failed(binaries))
@@ -32,13 +36,51 @@ public:
     if (!options.report.empty() &&
         failed(write(options.report, writeReport(*module, *program))))
       return failure();
-    if (succeeded(write(options.output, serialize(*program))))
-      return success();
-    (void)llvm::sys::fs::remove(options.report);
-    return failure();
+    if (failed(write(options.output, serialize(*program)))) {
+      (void)llvm::sys::fs::remove(options.report);
+      return failure();
+    }
+    printNotes();
+    return success();
   }
 
 private:
+  /// Refuses flags that ask for what the input has settled already.
+  LogicalResult checkFlagsApply() {
+    const CompileOptions defaults;
+    bool isQuantized = !getLayerNames(*module).empty();
+    module->walk([&](Operation *op) {
+      auto structured = dyn_cast<linalg::LinalgOp>(op);
+      if (isa<LinearOp>(op) ||
+          (structured && linalg::isaContractionOpInterface(structured)))
+        isQuantized = false;
+    });
+    if (isQuantized && (options.recipe != defaults.recipe ||
+                        !options.skip.empty() || options.globalScales))
+      return emitError(nowhere)
+             << "the input is quantized already, so --recipe, "
+                "--skip and --global-scales cannot apply";
+    if (llvm::all_of(module->getOps<func::FuncOp>(), isLocal) &&
+        (options.plan != defaults.plan || options.sequenceParallel))
+      return emitError(nowhere)
+             << "the input is partitioned already, so --plan "
+                "and --sequence-parallel cannot apply";
+    return success();
+  }
+
+  void printNotes() {
+    constexpr size_t kShown = 5;
+    auto notes = module.get()->getAttrOfType<ArrayAttr>(attr::kNotes);
+    if (!notes)
+      return;
+    for (Attribute note : notes.getValue().take_front(kShown))
+      llvm::errs() << "fp8-compile: note: " << cast<StringAttr>(note).getValue()
+                   << "\n";
+    if (notes.size() > kShown)
+      llvm::errs() << "fp8-compile: note: --report lists "
+                   << notes.size() - kShown << " more\n";
+  }
+
   LogicalResult parse(llvm::SourceMgr &sources) {
     auto file = llvm::MemoryBuffer::getFileOrSTDIN(options.input);
     if (!file)

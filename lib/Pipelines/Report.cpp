@@ -32,11 +32,9 @@ int64_t getPeakBytes(ModuleOp module, const fb::ScheduleT &schedule) {
         !llvm::is_contained(getRanks(func), int64_t{schedule.ranks.front()}))
       continue;
     bytes += func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
-    for (unsigned index : llvm::seq(func.getNumArguments()))
-      if (Port port = getArgumentPort(func, index); port.role != Role::Prepared)
-        bytes += getTensorBytes(port.type);
-    for (unsigned index : llvm::seq(func.getNumResults()))
-      if (Port port = getResultPort(func, index); port.role == Role::Output)
+    for (auto [index, port] : llvm::enumerate(getPorts(func)))
+      if (index < func.getNumArguments() ? port.role != Role::Prepared
+                                         : port.role == Role::Output)
         bytes += getTensorBytes(port.type);
     for (auto constant : func.getOps<arith::ConstantOp>())
       bytes += getTensorBytes(getTensorType(constant));

@@ -105,9 +105,7 @@ private:
     static constexpr fb::Role kFileRoles[] = {
         fb::Role::Input, fb::Role::Output, fb::Role::Weight, fb::Role::State};
     SmallVector<int64_t> shape = port.getWholeShape(mesh);
-    ShardingAttr sharding =
-        port.sharding ? port.sharding.resolve(shape, mesh)
-                      : ShardingAttr::get(module.getContext(), shape.size());
+    ShardingAttr sharding = port.resolveSharding(shape, mesh);
     auto [entry, isNew] =
         tensors.try_emplace({static_cast<unsigned>(port.role),
                              StringAttr::get(module.getContext(), port.name),
@@ -145,24 +143,11 @@ private:
   LogicalResult addEntry(func::FuncOp func) {
     fb::EntryT entry;
     entry.name = getEntryName(func);
-    for (unsigned index : llvm::seq(func.getNumArguments())) {
-      Port port = getArgumentPort(func, index);
+    for (const Port &port : getPorts(func)) {
       if (port.role == Role::Input)
         entry.inputs.push_back(getTensor(port));
-      if (port.role == Role::State &&
-          states.try_emplace(port.name, getTensor(port)).first->second !=
-              getTensor(port))
-        return emitError(func.getLoc())
-               << "'" << port.name << "' is sharded in two ways";
-    }
-    for (unsigned index : llvm::seq(func.getNumResults())) {
-      Port port = getResultPort(func, index);
       if (port.role == Role::Output)
         entry.outputs.push_back(getTensor(port));
-      if (port.role == Role::State &&
-          states.lookup(port.name) != getTensor(port))
-        return emitError(func.getLoc())
-               << "'" << port.name << "' is sharded in two ways";
     }
 
     auto [known, isNew] =
@@ -246,7 +231,7 @@ private:
   ModuleOp module;
   Mesh mesh;
   fb::ProgramT program;
-  llvm::StringMap<unsigned> kernelIndices, entryIndices, states;
+  llvm::StringMap<unsigned> kernelIndices, entryIndices;
   DenseMap<std::tuple<unsigned, Attribute, Type, Attribute>, unsigned> tensors;
   DenseMap<Attribute, unsigned> constants;
 };

@@ -125,6 +125,9 @@ struct Quantize : impl::QuantizeBase<Quantize> {
         const Recipe &chosen = *recipes->lookup(op.getLayer());
         const Recipe::Operands &schemes = chosen[op.getProduct()];
         reportLayer(module, op.getLayer(), "recipe", chosen.name);
+        if (isLocal(func) && schemes.lhs && Mesh::of(module).getNumRanks() > 1)
+          reportNote(op, "it was partitioned before it was quantized, so each "
+                         "rank scales its own shards");
         LocBuilder b(NameLoc::get(op.getLayerAttr(), op.getLoc()), op);
         Scaled lhs = quantizeOperand(b, op, true, schemes.lhs, batch);
         Scaled rhs = quantizeOperand(b, op, false, schemes.rhs, batch);

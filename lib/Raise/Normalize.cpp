@@ -122,6 +122,40 @@ void expandE8M0(arith::ExtFOp op) {
   op.erase();
 }
 
+/// Makes a division by 0, or one that overflows, divide by 1. Left undefined,
+/// they would kill a CPU process and give a GPU's garbage.
+void guardDivisor(Operation *op) {
+  bool isSigned = isa<arith::DivSIOp, arith::RemSIOp, arith::FloorDivSIOp,
+                      arith::CeilDivSIOp>(op);
+  if (!isSigned && !isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
+    return;
+  Value divisor = op->getOperand(1);
+  APInt known;
+  if ((matchPattern(divisor, m_ConstantInt(&known)) &&
+       known.isStrictlyPositive()) ||
+      (isa<ShapedType>(divisor.getType()) && !isStatic(divisor.getType())))
+    return;
+  LocBuilder b(op->getLoc(), op);
+  Type type = getElementTypeOrSelf(divisor);
+  unsigned width = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+  auto splat = [&](const APInt &number) {
+    return createSplat(b, divisor, b.getIntegerAttr(type, number));
+  };
+  auto equals = [&](Value value, const APInt &number) -> Value {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
+                                 splat(number));
+  };
+  Value isUndefined = equals(divisor, APInt::getZero(width));
+  if (isSigned) {
+    Value isLeast = equals(op->getOperand(0), APInt::getSignedMinValue(width));
+    Value overflows = arith::AndIOp::create(
+        b, isLeast, equals(divisor, APInt::getAllOnes(width)));
+    isUndefined = arith::OrIOp::create(b, isUndefined, overflows);
+  }
+  op->setOperand(1, arith::SelectOp::create(b, isUndefined,
+                                            splat(APInt(width, 1)), divisor));
+}
+
 /// An initial value that the body ignores would be a false dependency.
 struct DropUnreadInits : OpInterfaceRewritePattern<linalg::LinalgOp> {
   using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
@@ -177,6 +211,7 @@ struct SinkScalars : OpInterfaceRewritePattern<linalg::LinalgOp> {
 struct Normalize : impl::NormalizeBase<Normalize> {
   void runOnOperation() override {
     getOperation().walk(expandE8M0);
+    getOperation().walk(guardDivisor);
     RewritePatternSet patterns(&getContext());
     linalg::populateElementwiseToLinalgConversionPatterns(patterns);
     math::populateExpansionPatterns(patterns, {"clampf"});

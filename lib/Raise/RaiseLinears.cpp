@@ -101,6 +101,9 @@ Value takeBias(LocBuilder &b, const Access &access, AffineExpr feature) {
   std::optional<unsigned> dim = access.map.getResultPosition(feature);
   if (!dim || getShape(access.tensor)[*dim] != getNumElements(access.tensor))
     return {};
+  // With a single token, any matrix has a bias's shape.
+  if (getShape(access.tensor).size() > 1 && !findLayer(access.tensor))
+    return {};
   return createReshape(b, access.tensor, getNumElements(access.tensor));
 }
 
@@ -253,7 +256,8 @@ struct RaiseLinears : impl::RaiseLinearsBase<RaiseLinears> {
         if (linalg::isaContractionOpInterface(op))
           reportNote(op, op->getName().getStringRef() +
                              " is no linear layer; it runs unquantized, as a "
-                             "generated kernel");
+                             "generated kernel. A layer has one fp8.param "
+                             "matrix as an operand");
     }
   }
 };

@@ -15,15 +15,6 @@ namespace mlir::fp8 {
 
 namespace {
 
-/// The argument whose memory the result with `port` takes over, or null.
-BlockArgument findOldState(func::FuncOp func, const Port &port) {
-  for (BlockArgument argument : func.getArguments())
-    if (port.role == Role::State &&
-        getArgumentPort(func, argument.getArgNumber()).name == port.name)
-      return argument;
-  return {};
-}
-
 /// Whether `step` may overwrite `state`. A collective may still be reading it
 /// until the copies at the function's end, which wait for all.
 bool isDeadAt(Value state, Operation *step) {

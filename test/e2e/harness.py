@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -33,8 +34,17 @@ def command(name, *args, env=None, stdin=None):
 
 def succeed(process):
     assert process.returncode == 0, process.stderr
-    assert not process.stderr
+    assert all(line.startswith("fp8-compile: note: ") for line in process.stderr.splitlines())
     return process.stdout
+
+
+def assemble(ptx, arch):
+    """Checks that ptxas accepts every kernel, and spills nothing."""
+    ptxas = re.search("FP8_PTXAS:.*=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    arguments = [ptxas, "-v", "-arch", arch, ptx, "-o", os.devnull]
+    process = subprocess.run(arguments, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    assert set(re.findall(r"(\d+) bytes spill", process.stderr)) == {"0"}, process.stderr
 
 
 def save(tensors, path):
@@ -96,6 +106,8 @@ class Compiler:
             new = Path(tempfile.mkdtemp(dir=self.folder))
             outputs = ["-o", new / "model.fp8x", "--report", new / "report.json", "--dump-dir", new]
             succeed(command("fp8-compile", "-", *flags, *outputs, stdin=source))
+            if (new / "kernels.ptx").exists():
+                assemble(new / "kernels.ptx", Program(new).report["target"])
             try:
                 new.rename(program.folder)
             except OSError:  # Another worker has just compiled the same.

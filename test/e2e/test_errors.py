@@ -63,6 +63,16 @@ BAD_MODULES = {
     "2^40 elements": function(
         "%y = math.exp %x : tensor<9999999x9999999xf32>", "tensor<9999999x9999999xf32>"
     ),
+    "may be out of bounds": function(
+        """%e = tensor.empty() : tensor<4x4xf32>
+        %y = linalg.generic {iterator_types = ["parallel", "parallel"],
+            indexing_maps = [affine_map<(i, j) -> (i - j)>, affine_map<(i, j) -> (i, j)>]}
+            ins(%x : tensor<4xf32>) outs(%e : tensor<4x4xf32>) {
+        ^bb0(%a: f32, %unused: f32):
+          linalg.yield %a : f32
+        } -> tensor<4x4xf32>""",
+        result="tensor<4x4xf32>",
+    ),
     "@main": FFN.replace("@main", "@other"),
     "fp8.parm": FFN.replace('fp8.param = "w2"', 'fp8.parm = "w2"'),
     "names two arguments": FFN.replace('fp8.param = "w2"', 'fp8.param = "w1"'),
@@ -81,6 +91,25 @@ def test_fnuz_is_refused_on_a_gpu(tmp_path):
     source = function(f"%y = fp8.cast %x : (tensor<4xf32>) -> {codes}", result=codes)
     process = command("fp8-compile", "-", "-o", output, "--target", "sm_90", stdin=source)
     assert_refused(process, output, "f8E4M3FNUZ", "only on the CPU")
+
+
+@pytest.mark.parametrize("flag", ["--recipe=rowwise", "--skip=w1", "--plan=w1=rowwise"])
+def test_flags_that_come_too_late(tmp_path, compiler, flag):
+    source = (compiler(FFN, "--mesh", "tp=2").folder / "3-parallelize.mlir").read_text()
+    output = tmp_path / "model.fp8x"
+    process = command("fp8-compile", "-", "-o", output, flag, stdin=source)
+    assert_refused(process, output, "already", flag.split("=")[0])
+
+
+def test_a_slower_route_is_named(tmp_path):
+    output = tmp_path / "model.fp8x"
+    process = command("fp8-compile", "-", "-o", output, stdin=FFN.replace("fp8.param", "fp8.input"))
+    assert "unquantized" in process.stderr
+    assert "fp8.param" in process.stderr
+
+    late = ["--fp8-raise", "--fp8-parallelize=mesh=tp=2"]
+    source = succeed(command("fp8-opt", *late, stdin=FFN))
+    assert "scales its own" in command("fp8-compile", "-", "-o", output, stdin=source).stderr
 
 
 def test_a_failed_compile_keeps_the_old_program(tmp_path):
@@ -145,6 +174,19 @@ def test_cut_files(files, tmp_path, option, kept):
     contents, files[option] = files[option].read_bytes(), tmp_path / "damaged"
     files[option].write_bytes(contents[: int(len(contents) * kept)])
     assert_refused(command("fp8-run", *arguments(files)), files["-o"], "damaged")
+
+
+def test_an_output_never_replaces_an_input(files, tmp_path):
+    model = tmp_path / "model.mlir"
+    model.write_text(FFN)
+    assert "would replace" in command("fp8-compile", model, "-o", model).stderr
+    assert model.read_text() == FFN
+    for option in ("--weights", "--inputs"):
+        before = files[option].read_bytes()
+        assert (
+            "would replace" in command("fp8-run", *arguments(files | {"-o": files[option]})).stderr
+        )
+        assert files[option].read_bytes() == before
 
 
 def test_a_gpu_program_without_a_gpu(files, compiler):

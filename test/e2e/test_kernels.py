@@ -143,8 +143,8 @@ def test_argmax_is_a_reduction_with_two_results(target, dim, mesh):
     kept = f"affine_map<(i, j) -> ({'ji'[dim]})>"
     kinds = ", ".join('"reduction"' if loop == dim else '"parallel"' for loop in range(2))
     g.lines.append(
-        f"""%both:2 = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i, j)>, {kept}, {kept}],
-                                      iterator_types = [{kinds}]}}
+        f"""%both:2 = linalg.generic {{iterator_types = [{kinds}],
+                indexing_maps = [affine_map<(i, j) -> (i, j)>, {kept}, {kept}]}}
             ins({a} : {a.type}) outs({best}, {where} : {best.type}, {where.type}) {{
             ^bb0(%x: f32, %best: f32, %where: i64):
               %index = linalg.index {dim} : index
@@ -271,6 +271,24 @@ def test_scalars_and_ops_on_whole_tensors(target):
     splat = g.op("tensor.splat %t : $T", x.shape, "f32")
     out = g.run(target, y=g.op(f"arith.mulf {a}, {splat} : $T", x.shape, "f32"))
     assert_same_bits(out["y"], 3 * x)
+
+
+def test_undefined_divisions_divide_by_one(target):
+    least, g = -(2**31), Graph()
+    a = g.input("a", torch.tensor([7, least, -7], dtype=torch.int32))
+    b = g.input("b", torch.tensor([0, -1, 2], dtype=torch.int32))
+    out = g.run(target, quotient=g.apply("arith.divsi", a, b), rest=g.apply("arith.remsi", a, b))
+    assert out["quotient"].tolist() == [7, least, -3]
+    assert out["rest"].tolist() == [0, 0, -1]
+
+
+def test_offsets_past_32_bits(target):
+    """The large tensor is never stored: each element is its own offset."""
+    g = Graph()
+    body = "%i = linalg.index 0 : index\n%r = arith.index_cast %i : index to i64"
+    rows = g.reshape(g.einsum("->i", [], body, "i64", i=5 * 10**9), 5, 10**9)
+    y = g.run(target, y=g.slice(rows, (0, 10**9 - 2), (5, 2)))["y"]
+    assert y.tolist() == [[n * 10**9 - 2, n * 10**9 - 1] for n in range(1, 6)]
 
 
 def test_empty_tensors(target):

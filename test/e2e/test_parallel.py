@@ -62,6 +62,24 @@ def test_indices_count_from_the_start_of_the_whole(target):
     assert g.run(target, y=y)["y"].tolist() == list(range(11))
 
 
+def test_indices_where_maps_keep_a_dimension_of_one(target):
+    source = """
+    #kept = affine_map<(i) -> (i, 0)>
+    func.func @main(%x: tensor<5x1xi64>) -> tensor<5x1xi64> {
+      %y = linalg.generic {indexing_maps = [#kept], iterator_types = ["parallel"]}
+          outs(%x : tensor<5x1xi64>) {
+      ^bb0(%element: i64):
+        %i = linalg.index 0 : index
+        %n = arith.index_cast %i : index to i64
+        %sum = arith.addi %element, %n : i64
+        linalg.yield %sum : i64
+      } -> tensor<5x1xi64>
+      return %y : tensor<5x1xi64>
+    }"""
+    out = target.run(source, {"arg0": torch.full((5, 1), 10)}, flags=["--mesh", "dp=2"])
+    assert out["out0"].flatten().tolist() == [10, 11, 12, 13, 14]
+
+
 @pytest.mark.parametrize("block, scale_bytes", [((-1, -1), 4), ((1, -1), 0)], ids=str)
 def test_a_gather_that_feeds_a_cast_carries_fp8(target, block, scale_bytes):
     w, g = torch.randn(32, 32), Graph(dp=2)

@@ -1,6 +1,7 @@
 """Entry points, state, results, and the IR of each stage as input."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -56,10 +57,71 @@ def test_entry_points_share_prepared_weights(target, mesh):
         g, inputs[name] = Graph(), torch.randn(tokens, 32)
         source += g.function(name, y=g.linear(g.input("x", inputs[name]), g.param("w", w)))
     program = target.compile(source, "--mesh", mesh, "--global-scales")
-    assert (program.folder / "4-fuse.mlir").read_text().count('fp8.prepared = "w#2"') == 0
+    prepared = re.findall('fp8.prepared = "(.*?)"', (program.folder / "4-fuse.mlir").read_text())
+    assert len(set(prepared)) == 2  # The codes and their scale.
     for name, x in inputs.items():
         out, _ = target.execute(program, {"x": x}, {"w": w}, "--entry", name)
         assert_accurate(target, out["y"], functools.partial(linear, x, w, None, "tensorwise"), 120)
+
+
+def test_entry_points_on_halves_of_a_weight_with_an_empty_shard(target):
+    x, w, source = torch.randn(4, 2), torch.randn(8, 2), ""
+    halves = {"main": 0, "other": 4}
+    for name, start in halves.items():
+        g = Graph()
+        half = g.slice(g.param("w", w), (start, 0), (4, 2))
+        source += g.function(name, y=g.linear(g.input("x", x), half))
+    program = target.compile(source, "--mesh", "tp=3", "--plan", "*=rowwise")
+    for name, start in halves.items():
+        out, _ = target.execute(program, {"x": x}, {"w": w}, "--entry", name)
+        oracle = functools.partial(linear, x, w[start : start + 4], None, "tensorwise")
+        assert_accurate(target, out["y"], oracle, 120)
+
+
+def test_a_sharding_of_state_holds_in_every_entry_point(target):
+    x, reset, step = torch.randn(4, 2), Graph(dp=2), Graph()
+    reset.argument("state", "s", x)
+    total = step.apply(
+        "arith.addf", step.input("x", x), step.argument("state", "s", x, "[{dp}, {}]")
+    )
+    source = reset.header + reset.function("reset", states={"s": reset.full((4, 2), "f32", 0.0)})
+    program = target.compile(source + step.function(states={"s": total}, y=total))
+    assert program.report["collectives"] == []
+    assert_same_bits(target.execute(program, {"x": x}, {"s": x})[0]["y"], 2 * x)
+
+
+def test_one_rank_broadcasts_a_weight(target):
+    source = 'fp8.mesh ["tp"] = [2]\n'
+    for rank, sent in enumerate(["%w", "%nothing"]):
+        source += f"""
+        func.func @rank{rank}(%w: tensor<4xf32> {{fp8.param = "w"}})
+            -> (tensor<4xf32> {{fp8.sharding = #fp8.sharding<[{{tp}}]>}})
+            attributes {{fp8.entry = "main", fp8.ranks = array<i64: {rank}>}} {{
+          %nothing = tensor.empty() : tensor<4xf32>
+          %y = fp8.broadcast {sent} over "tp" from 0 : tensor<4xf32>
+          return %y : tensor<4xf32>
+        }}"""
+    w = torch.randn(4)
+    assert_same_bits(target.run(source, {}, {"w": w})["out0"], w.repeat(2))
+
+
+def test_a_tied_weight_survives_the_dump(target):
+    x, w, g = torch.randn(4, 16), torch.randn(16, 16), Graph()
+    tied = g.param("w", w)
+    direct = target.compile(g.function(y=g.linear(g.linear(g.input("x", x), tied), tied)))
+    out = target.run((direct.folder / "4-fuse.mlir").read_text(), g.inputs, g.weights)
+    layer = functools.partial(linear, w=w)
+    assert_accurate(target, out["y"], lambda mm: layer(layer(x, matmul=mm), matmul=mm), 60)
+
+
+@pytest.mark.cpu_only
+def test_the_readme_example(target):
+    source = re.search("```mlir(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    x, w = torch.randn(8, 32), torch.randn(32, 64)
+    out = target.run(
+        source, {"arg0": x}, {"fc.weight": w}, ["--mesh", "tp=2", "--plan", "fc=rowwise"]
+    )
+    assert_accurate(target, out["out0"], functools.partial(linear, x, w.T, None, "tensorwise"), 120)
 
 
 def test_private_functions_are_inlined(target):

@@ -28,12 +28,18 @@ int main(int argc, char **argv) try {
                "Split tokens over tp outside colwise/rowwise pairs");
   app.add_flag("--global-scales", options.globalScales,
                "Scale activations over all dp replicas, as one rank would");
-  app.add_flag("!--no-fuse", options.fuse, "Give each op a kernel of its own");
+  app.add_flag_callback(
+      "--no-fuse", [&] { options.fuse = false; },
+      "Give each op a kernel of its own");
   app.add_option("--report", options.report,
                  "Write a report to this .json file");
   app.add_option("--dump-dir", options.dumpDir,
                  "Write the IR after each stage, and the PTX, to this folder");
-  CLI11_PARSE(app, argc, argv);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError &error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
   return mlir::fp8::compileFile(options) ? 0 : 1;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "fp8-compile: error: %s\n", error.what());

@@ -104,6 +104,10 @@ Job::Job(const fp8rt::Program &program, const Options &options)
          program.tensor(info.inputs[0]).name);
   if (options.output.empty() && !options.bench && !options.stats)
     fail("there is nothing to do: give -o FILE, --bench, --stats or --inspect");
+  for (const std::string &input :
+       {options.program, options.weights, options.inputs})
+    if (std::error_code absent; fs::equivalent(options.output, input, absent))
+      fail("the output would replace '{}'", input);
   // Under a launcher, only rank 0 need be able to write it.
   if (!options.output.empty() && !options.rendezvous)
     checkWritable(options.output);

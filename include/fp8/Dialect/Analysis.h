@@ -11,6 +11,16 @@ namespace mlir::fp8 {
 /// The operands of `op`, and the values that its regions capture.
 SmallVector<Value> getAllOperands(Operation *op);
 
+/// False for the operand of a linalg op that only gives a shape.
+bool isRead(OpOperand &operand);
+
+/// Bounds on `index`, whose dimensions run from 0 up to `extents`. It may
+/// multiply and divide only by constants, and divide only by positive ones.
+struct IndexRange {
+  int64_t min, max;
+};
+IndexRange getIndexRange(AffineExpr index, ArrayRef<int64_t> extents);
+
 /// The constant that fills `value`, or null.
 TypedAttr getSplatValue(Value value);
 bool isZeros(Value value);

@@ -84,10 +84,17 @@ struct Port {
 
   /// The shape of the whole tensor, for a local function's port.
   SmallVector<int64_t> getWholeShape(const Mesh &mesh) const;
+  /// The sharding, resolved for the whole `shape`; replicated if left open.
+  ShardingAttr resolveSharding(ArrayRef<int64_t> shape, const Mesh &mesh) const;
 };
 
 Port getArgumentPort(func::FuncOp func, unsigned index);
 Port getResultPort(func::FuncOp func, unsigned index);
+/// The arguments', then the results'.
+SmallVector<Port> getPorts(func::FuncOp func);
+
+/// The argument whose next value the result with `port` is, or null.
+BlockArgument findOldState(func::FuncOp func, const Port &port);
 
 bool isLocal(func::FuncOp func);
 StringRef getEntryName(func::FuncOp func);

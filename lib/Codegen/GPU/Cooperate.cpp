@@ -112,7 +112,7 @@ Value electLastBlock(LocBuilder &b, gpu::GPUFuncOp kernel, int64_t blocks) {
     b.setInsertionPointToStart(
         scf::IfOp::create(b, isEqual(b, thread, zero)).thenBlock());
     // The fences put the block's writes before its ticket, and the last block's
-    // reads after its own.
+    // reads after its own. The atomic's own ordering does not reach the PTX.
     NVVM::MembarOp::create(b, NVVM::MemScopeKind::GPU);
     Value ticket = memref::AtomicRMWOp::create(b, arith::AtomicRMWKind::addi,
                                                createI32(b, 1), counter, zero);

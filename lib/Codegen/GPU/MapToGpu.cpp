@@ -32,7 +32,7 @@ constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
 
 /// The lanes in a vector: a full access of the narrowest type that is moved.
 int64_t chooseWidth(ParallelOp loop) {
-  int64_t bytes = kAccessBytes / 4;
+  int64_t bytes = sizeof(double);
   auto count = [&](Value index, Type type) {
     if (loop->isAncestor(index.getParentBlock()->getParentOp()))
       bytes = std::min(bytes, getElementBytes(type));

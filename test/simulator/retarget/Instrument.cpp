@@ -35,7 +35,9 @@ public:
   }
 
   void visitAtomicRMWInst(AtomicRMWInst &update) {
-    checkTyped(update, update.getType(), update.getOrdering(), Reads | Writes);
+    // LLVM emits a relaxed `atom`, whatever ordering the IR asks for.
+    checkTyped(update, update.getType(), AtomicOrdering::Monotonic,
+               Reads | Writes);
   }
 
   void visitAtomicCmpXchgInst(AtomicCmpXchgInst &swap) {
