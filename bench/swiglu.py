@@ -150,10 +150,9 @@ def main() -> None:
     args = parser.parse_args()
     programs: Path = args.bin.resolve()
 
-    ceilings = json.loads(run(programs / "fp8-bench-ceilings"))
-    threads, peak, bandwidth = ceilings["threads"], ceilings["flops"], ceilings["bandwidth"]
-    print(f"{threads} threads: peak {peak / 1e9:.0f} GFLOP/s ({ceilings['instruction']}),", end=" ")
-    print(f"memory read at {bandwidth / 1e9:.1f} GB/s", flush=True)
+    # A ceiling measured in a slow moment would flatter every ratio, so keep the best of several.
+    ceilings = [json.loads(run(programs / "fp8-bench-ceilings"))]
+    threads, instruction = ceilings[0]["threads"], ceilings[0]["instruction"]
 
     with tempfile.TemporaryDirectory() as prefill, tempfile.TemporaryDirectory() as decode:
         folders = {PREFILL: Path(prefill), DECODE: Path(decode)}
@@ -161,6 +160,7 @@ def main() -> None:
         for block, folder in folders.items():
             write_model(block, folder)
             ours[block] = measure_fp8c(folder, programs, threads)
+            ceilings.append(json.loads(run(programs / "fp8-bench-ceilings")))
 
         seconds = {"fp8c": {block: ours[block].call_seconds for block in folders}}
         for peer in [] if args.no_peers else PEERS:
@@ -169,6 +169,9 @@ def main() -> None:
                 block: measure_peer(peer, folders[block], threads) for block in folders
             }
 
+    peak, bandwidth = (max(each[name] for each in ceilings) for name in ("flops", "bandwidth"))
+    print(f"{threads} threads: peak {peak / 1e9:.0f} GFLOP/s ({instruction}),", end=" ")
+    print(f"memory read at {bandwidth / 1e9:.1f} GB/s")
     print_times(seconds, peak)
     print_targets(ours, peak, bandwidth)
 
