@@ -75,7 +75,8 @@ SessionOptions optionsOf(const fp8rt_session_options &given) {
     throw Error("the timeout is {} s, and must be from 0 to {:g}",
                 given.timeout_seconds, longestTimeout);
 
-  SessionOptions options{.threads = given.threads};
+  SessionOptions options{.threads = given.threads,
+                         .cudaStream = given.cuda_stream};
   if (given.timeout_seconds > 0)
     options.timeout = std::chrono::ceil<Timeout>(
         std::chrono::duration<double>(given.timeout_seconds));

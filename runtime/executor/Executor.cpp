@@ -142,7 +142,6 @@ void Executor::run(unsigned index) {
         command();
     entry.traffic = meter;
   });
-  synchronize();
 }
 
 const Traffic &Executor::trafficOf(unsigned entry) const {

@@ -36,8 +36,9 @@ public:
     return memory.download(tensor);
   }
 
-  /// Returns once the results are ready.
+  /// Queues a call. Its results are ready once synchronize() returns.
   void run(unsigned entry);
+  void synchronize() { device.synchronize(poll); }
 
   const Traffic &trafficOfLoad() const { return loadTraffic; }
   /// That of one call; zero until there has been one.
@@ -57,7 +58,6 @@ private:
   void bringIn(unsigned tensor, const TensorSet &weights);
   void prepare(const TensorSet &weights);
   void bindEntries();
-  void synchronize() { device.synchronize(poll); }
 
   const Program &program;
   const fb::Schedule &schedule;

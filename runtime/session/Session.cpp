@@ -20,6 +20,9 @@ static unsigned countLocalRanks(const Program &program,
                 count, limit);
   if (options.threads > limit)
     throw Error("{} threads are above the limit of {}", options.threads, limit);
+  if (options.cudaStream && (program.targetsCpu() || count > 1))
+    throw Error(
+        "a CUDA stream needs a GPU program, with one rank in this process");
   return count;
 }
 
@@ -85,8 +88,9 @@ void Session::onEachRank(Job job) {
 }
 
 Session::Session(std::shared_ptr<const Program> opened, SessionOptions options)
-    : program(std::move(opened)), ranks(countLocalRanks(*program, options)),
-      crew(ranks.size()), defined(program->root().tensors()->size()) {
+    : program(std::move(opened)), cudaStream(options.cudaStream),
+      ranks(countLocalRanks(*program, options)), crew(ranks.size()),
+      defined(program->root().tensors()->size()) {
   if (options.rendezvous)
     world.emplace(*program, std::move(*options.rendezvous), options.timeout);
   else
@@ -132,8 +136,8 @@ void Session::createDevices(unsigned threads) {
                 count, gpus);
   onEachRank([&](Rank &rank) {
     unsigned ordinal = world ? world->place().localRank % gpus : rank.number;
-    rank.device =
-        createCudaDevice(root, {.ordinal = ordinal, .graphs = count == 1});
+    rank.device = createCudaDevice(
+        root, {.ordinal = ordinal, .stream = cudaStream, .graphs = count == 1});
   });
 }
 
@@ -218,7 +222,11 @@ void Session::run(unsigned index) {
     if (!defined[tensor])
       throw Error("input '{}' has not been set",
                   program->tensor(tensor).name()->string_view());
-  onEachRank([index](Rank &rank) { rank.executor->run(index); });
+  onEachRank([this, index](Rank &rank) {
+    rank.executor->run(index);
+    if (!cudaStream)
+      rank.executor->synchronize();
+  });
   for (unsigned tensor : *entry.outputs())
     defined[tensor] = true;
 }
@@ -238,6 +246,8 @@ void Session::read(unsigned index, std::span<std::byte> whole) {
     throw Error("'{}' has {} bytes, and the buffer for it has {}", name, bytes,
                 whole.size());
 
+  if (cudaStream)
+    onEachRank([](Rank &rank) { rank.executor->synchronize(); });
   endOnFailure([&] {
     for (unsigned holder = 0; holder < program->mesh().size(); ++holder) {
       Part part(tensor, program->mesh(), holder);

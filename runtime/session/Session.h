@@ -17,6 +17,8 @@ struct SessionOptions {
   Timeout timeout = std::chrono::minutes(5);
   /// Without it, all ranks run in this process.
   std::optional<Rendezvous> rendezvous;
+  /// The caller's CUstream. Calls are then queued on it, and not waited for.
+  void *cudaStream = nullptr;
 };
 
 /// Gives each of this process's ranks a device, communicators and an executor,
@@ -69,6 +71,7 @@ private:
   void checkLoaded() const;
 
   std::shared_ptr<const Program> program;
+  void *cudaStream;
   std::optional<World> world;
   /// Where the GPUs of one process meet.
   std::unique_ptr<Store> localStore;

@@ -16,7 +16,7 @@ fp8_add_gtest(runtime-test
           DeviceTest.cpp FailureTest.cpp FromC.c Group.cpp Machine.cpp
           MemoryTest.cpp ProgramTest.cpp SafetensorsTest.cpp SessionTest.cpp
           StoreTest.cpp ${gpu_kernels}/kernels.ptx
-  LIBRARIES fp8rt fp8rt-core
+  LIBRARIES fp8rt fp8rt-core fp8-cuda-headers
   ENVIRONMENT ${FP8_SIMULATOR_ENVIRONMENT} FP8SIM_KERNELS=${gpu_kernels}
               FP8RT_POISON=1)
 target_compile_definitions(runtime-test PRIVATE

@@ -2,6 +2,7 @@
 
 #include "Draft.h"
 #include "Machine.h"
+#include "cuda/Gpu.h"
 
 namespace fp8::rt::test {
 namespace {
@@ -266,6 +267,37 @@ TEST_P(Execution, TensorsThatNoStepTouchesOrThatAreEmpty) {
         expectRead(session, s, codes);
         expectRead(session, y, Floats{});
       });
+}
+
+TEST(CallersStream, CallsAreQueuedOnItAndNotWaitedFor) {
+  Draft draft("sm_89", {});
+  fb::Slice one = draft.tensor("one", Weight, {32}),
+            s = draft.tensor("s", State, {32}), next = draft.scratch(128);
+  draft.add(s, one, next);
+  draft.copy(next, s);
+
+  cuda::Gpu gpu(0);
+  cuda::Gpu::Scope scope(gpu);
+  fp8rt::SessionOptions options;
+  options.cuda_stream = CU_STREAM_LEGACY;
+  fp8rt::Session session(draft.openThroughApi(), options);
+  session.load(Values().with("one", {32}, Floats(32, 1)));
+  // The simulator does no work until it is waited for.
+  for (int call = 0; call < 4; ++call) {
+    session.run(0);
+    EXPECT_EQ(cuda::driver().streamQuery(CU_STREAM_LEGACY),
+              CUDA_ERROR_NOT_READY);
+  }
+  EXPECT_EQ(read<float>(session, s, 32), Floats(32, 4));
+}
+
+TEST(CallersStream, IsRefusedOnTheCpuAndForSeveralRanks) {
+  fp8rt::SessionOptions options;
+  options.cuda_stream = CU_STREAM_LEGACY;
+  for (const Draft &draft : {Draft("cpu", {}), Draft("sm_89", {2})})
+    EXPECT_THAT([&] { fp8rt::Session(draft.openThroughApi(), options); },
+                testing::ThrowsMessage<std::exception>(
+                    testing::HasSubstr("CUDA stream")));
 }
 
 INSTANTIATE_TEST_SUITE_P(Session, Execution,

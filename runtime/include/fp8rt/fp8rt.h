@@ -182,6 +182,10 @@ typedef struct fp8rt_session_options {
   uint32_t threads;
   /** How long a rank waits for another. By default, 300. */
   double timeout_seconds;
+  /** A CUstream of the rank's GPU, which outlives the session; the default
+   * stream is CU_STREAM_LEGACY. For a GPU program with one rank in this
+   * process. By default, the session has a stream of its own. */
+  void *cuda_stream;
 
   /** With one of these, the process is one rank and meets the others there.
    * With neither, it runs all ranks, and the fields after them are not used. */
@@ -220,7 +224,9 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_load(fp8rt_session *session,
 FP8RT_CHECKED fp8rt_status fp8rt_session_set_inputs(
     fp8rt_session *session, uint32_t entry, const fp8rt_tensors *inputs);
 
-/** Calls an entry, and returns when this process's ranks have finished. */
+/** Calls an entry, and returns when this process's ranks have finished. With a
+ * `cuda_stream`, it only queues the call there, and a later function reports
+ * any failure of it. */
 FP8RT_CHECKED fp8rt_status fp8rt_session_run(fp8rt_session *session,
                                              uint32_t entry);
 
