@@ -16,6 +16,7 @@ fp8_add_library(fp8-dialect
 
 # A stage depends on the dialect, and on no other stage.
 fp8_add_library(fp8-raise
+  Raise/Arithmetic.cpp
   Raise/CheckInput.cpp
   Raise/Normalize.cpp
   Raise/RaiseLinears.cpp

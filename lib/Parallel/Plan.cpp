@@ -102,6 +102,16 @@ private:
                : nullptr;
   }
 
+  /// `param` split over tp, if `trace` deals out exactly one of its dimensions.
+  ShardingAttr findSplit(Value param, const DimTrace &trace) {
+    SmallVector<Split> splits;
+    for (auto [dim, extent] : llvm::enumerate(getShape(param)))
+      if (int64_t chunk = trace.chunks.lookup({param, dim});
+          chunk >= getEvenChunk(extent, mesh.getSize(tp)))
+        splits.push_back({static_cast<unsigned>(dim), tp, chunk});
+    return getSharding(param, ArrayRef(splits).take_front(splits.size() == 1));
+  }
+
   void shardWeight(ProductOpInterface op) {
     Value weight = op.getRhs();
     BlockArgument param = findParam(weight);
@@ -110,44 +120,25 @@ private:
          func.getArgAttr(param.getArgNumber(), attr::kSharding)))
       return;
 
-    DimTrace trace;
-    int64_t granules = 0;
+    ShardingAttr wanted = getSharding(weight, {});
+    ShardingAttr stored = param ? getSharding(param, {}) : nullptr;
     if (getStyle(op) != Style::Replicated) {
       unsigned dim = getWeightDim(getStyle(op));
-      trace = traceGranule(weight, dim);
-      int64_t granule = trace.chunks.lookup({weight, dim});
-      granules =
-          getEvenChunk(getShape(weight)[dim], mesh.getSize(tp), granule) /
-          granule;
+      int64_t granule = traceGranule(weight, dim).chunks.lookup({weight, dim});
+      int64_t chunk =
+          getEvenChunk(getShape(weight)[dim], mesh.getSize(tp), granule);
+      wanted = getSharding(weight, Split{dim, tp, chunk});
+      if (param)
+        stored = findSplit(param, traceDims({{weight, dim}}, chunk));
     }
-    auto getShardingAt = [&](Value value, std::optional<unsigned> dim) {
-      if (!dim)
-        return getSharding(value, {});
-      int64_t chunk = granules * trace.chunks.lookup({value, *dim});
-      return getSharding(value, Split{*dim, tp, chunk});
-    };
-    ShardingAttr wanted = getShardingAt(
-        weight,
-        granules ? std::optional(getWeightDim(getStyle(op))) : std::nullopt);
 
-    // A parameter that two layers want in two ways, or that the trace reaches
-    // twice or never, is resharded for this one.
-    if (param && planned.insert(param).second) {
-      auto isReached = [&](unsigned dim) {
-        return trace.chunks.contains({param, dim});
-      };
-      auto dims = llvm::filter_to_vector(
-          llvm::seq<unsigned>(getShape(param).size()), isReached);
-      bool isDirect =
-          dims.size() == 1 &&
-          granules * trace.chunks.lookup({param, dims[0]}) >=
-              getEvenChunk(getShape(param)[dims[0]], mesh.getSize(tp));
-      func.setArgAttr(param.getArgNumber(), attr::kSharding,
-                      getShardingAt(param, isDirect ? std::optional(dims[0])
-                                                    : std::nullopt));
-      if (isDirect || !granules)
-        return;
-    }
+    // The first layer to use a parameter decides how it is stored. A weight
+    // that may not follow from that is resharded.
+    bool isFirstUse = param && planned.insert(param).second;
+    if (isFirstUse)
+      func.setArgAttr(param.getArgNumber(), attr::kSharding, stored);
+    if (isFirstUse && stored.getSplits().size() == wanted.getSplits().size())
+      return;
     b.setInsertionPoint(op);
     op.getRhsMutable().set(ReshardOp::create(b, op.getLoc(), weight, wanted));
   }

@@ -21,7 +21,7 @@ TYPES = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class Value:
     name: str
     shape: tuple

@@ -273,6 +273,44 @@ def test_scalars_and_ops_on_whole_tensors(target):
     assert_same_bits(out["y"], 3 * x)
 
 
+def test_tests_of_floats_and_clamping(target):
+    x, g = torch.tensor(SPECIALS), Graph()
+    a = g.input("a", x)
+    names = ["isinf", "isnan", "isfinite"]
+    outputs = {name: g.map(f"%r = math.{name} %a : f32", a, dtype="i1") for name in names}
+    bounds = [g.full(x.shape, "f32", bound) for bound in (-2.0, 3.0)]
+    clamped = g.map("%r = math.clampf %a to [%b, %c] : f32", a, *bounds)
+    expected = {name: getattr(torch, name)(x) for name in names} | {"clamped": x.clamp(-2, 3)}
+    out = g.run(target, clamped=clamped, **outputs)
+    torch.testing.assert_close(out, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_the_remaining_scalar_ops(target):
+    x, n = torch.tensor([-8.0, -2.5, -0.125, 0.5, 1.5, 27.0]), torch.tensor([1, 6, 255, -4, 40, -9])
+    g = Graph()
+    a, b = g.input("a", x), g.input("b", x.flip(0).where(x < 1, torch.nan))
+    i, three = g.input("i", n.int()), g.full([6], "i32", 3)
+    other, words = g.inputs["b"], [value % 2**32 for value in n.tolist()]
+    cases = {
+        ("math.round", a): [-8, -3, 0, 1, 2, 27],
+        ("math.fma", a, a, a): x * x + x,
+        ("math.cbrt", a): x.sign() * x.abs().double() ** (1 / 3),
+        ("arith.maxnumf", a, b): x.fmax(other),
+        ("arith.minnumf", a, b): x.fmin(other),
+        ("arith.minimumf", a, b): x.minimum(other),
+        ("math.absi", i): n.abs(),
+        ("math.ctpop", i): [word.bit_count() for word in words],
+        ("math.ctlz", i): [32 - word.bit_length() for word in words],
+        ("math.cttz", i): [(word & -word).bit_length() - 1 for word in words],
+        ("arith.ceildivsi", i, three): -(-n // 3),
+        ("arith.shrsi", i, three): n >> 3,
+    }
+    out = g.run(target, **{case[0]: g.apply(*case) for case in cases})
+    for (op, *_), expected in cases.items():
+        expected = torch.as_tensor(expected).to(out[op].dtype)
+        torch.testing.assert_close(out[op], expected, equal_nan=True, msg=op)
+
+
 def test_undefined_divisions_divide_by_one(target):
     least, g = -(2**31), Graph()
     a = g.input("a", torch.tensor([7, least, -7], dtype=torch.int32))
