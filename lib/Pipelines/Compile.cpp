@@ -37,7 +37,9 @@ public:
         failed(write(options.report, writeReport(*module, *program))))
       return failure();
     if (failed(write(options.output, serialize(*program)))) {
-      (void)llvm::sys::fs::remove(options.report);
+      if (std::error_code error = llvm::sys::fs::remove(options.report))
+        emitError(nowhere) << "cannot remove '" << options.report
+                           << "': " << error.message();
       return failure();
     }
     printNotes();

@@ -73,10 +73,11 @@ public:
     std::map<SmallVector<Operation *>, fb::ScheduleT *> schedules;
     for (auto [rank, funcs] : llvm::enumerate(funcsOfRank)) {
       fb::ScheduleT *&schedule = schedules[funcs];
-      if (!schedule &&
-          failed(fillSchedule(*(schedule = &append(program.schedules)), funcs,
-                              rank)))
-        return failure();
+      if (!schedule) {
+        schedule = &append(program.schedules);
+        if (failed(fillSchedule(*schedule, funcs, rank)))
+          return failure();
+      }
       schedule->ranks.push_back(rank);
     }
     return std::move(program);
