@@ -69,6 +69,11 @@ FailureOr<SmallVector<Binary>> generateGpuCode(Operation *kernels,
   std::unique_ptr<llvm::Module> module = backend.translate(*lowered, kernels);
   if (!module || failed(linkLibdevice(*module, kernels->getLoc())))
     return failure();
+  // Without a stated minimum, ptxas spills in order to fit more blocks on an
+  // SM.
+  for (llvm::Function &function : *module)
+    if (function.getCallingConv() == llvm::CallingConv::PTX_Kernel)
+      function.addFnAttr("nvvm.minctasm", "1");
   return SmallVector<Binary>{backend.compile(
       *module, target.str(), llvm::CodeGenFileType::AssemblyFile)};
 }
