@@ -45,12 +45,23 @@ int64_t chooseWidth(ParallelOp loop) {
   return std::gcd<int64_t>(kAccessBytes / bytes, loop.getExtent());
 }
 
+/// A thread's registers hold a tile of 16 x 16 only if it is the one tile, and
+/// is gathered for a store, whose rows arrive packed.
+int64_t getLargestTile(ParallelOp rows) {
+  int64_t weight = 0;
+  rows.walk([&](Operation *op) {
+    if (op->hasAttr(attr::kRowGroup))
+      weight += isa<memref::StoreOp>(op) ? 1 : 2;
+  });
+  return weight <= 1 ? 16 : weight <= 4 ? 8 : 4;
+}
+
 /// How one loop over rows is spread over the grid.
 class Mapping {
 public:
   Mapping(ParallelOp rows, bool isOneBlock) : rows(rows) {
     RowsSummary summary(rows);
-    tile = summary.getTile(kAccessBytes);
+    tile = std::min(summary.getTile(kAccessBytes), getLargestTile(rows));
     groups = rows.getExtent() / tile;
     int64_t steps = 1;
     for (ParallelOp loop : summary.laneLoops)
