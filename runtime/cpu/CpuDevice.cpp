@@ -71,6 +71,10 @@ public:
     return gemm->plan(matmul);
   }
 
+  std::unique_ptr<AttentionPlan> plan(const fb::Attention &) override {
+    throw Error("this runtime cannot run an Attention step");
+  }
+
   std::unique_ptr<Event> createEvent() override {
     return std::make_unique<CpuEvent>();
   }

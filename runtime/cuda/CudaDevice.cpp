@@ -47,6 +47,10 @@ std::unique_ptr<MatmulPlan> CudaDevice::plan(const fb::Matmul &matmul) {
   return matmuls->plan(matmul);
 }
 
+std::unique_ptr<AttentionPlan> CudaDevice::plan(const fb::Attention &) {
+  throw Error("a GPU cannot run an Attention step, which is for the CPU");
+}
+
 std::unique_ptr<Event> CudaDevice::createEvent() {
   return std::make_unique<CudaEvent>(gpu, streams);
 }

@@ -52,6 +52,9 @@ Command Binder::bind(const fb::Step &step, fb::Stream stream) const {
   if (const auto *matmul = step.action_as_Matmul())
     return within(step.label() ? step.label()->string_view() : "matmul",
                   [&] { return bind(*matmul); });
+  if (const auto *attention = step.action_as_Attention())
+    return within(step.label() ? step.label()->string_view() : "attention",
+                  [&] { return bind(*attention); });
   if (const auto *pack = step.action_as_PackMatrix())
     return bind(*pack);
   if (const auto *copy = step.action_as_Copy())
@@ -75,6 +78,15 @@ Command Binder::bind(const fb::Matmul &matmul) const {
       address(matmul.bias()),        address(matmul.result())};
   return
       [plan = std::shared_ptr(device.plan(matmul)), args] { plan->run(args); };
+}
+
+Command Binder::bind(const fb::Attention &attention) const {
+  AttentionArgs args{address(attention.query()), address(attention.key()),
+                     address(attention.value()), address(attention.position()),
+                     address(attention.mask()),  address(attention.result())};
+  return [plan = std::shared_ptr(device.plan(attention)), args] {
+    plan->run(args);
+  };
 }
 
 Command Binder::bind(const fb::PackMatrix &pack) const {

@@ -31,6 +31,7 @@ public:
 private:
   Command bind(const fb::Launch &launch) const;
   Command bind(const fb::Matmul &matmul) const;
+  Command bind(const fb::Attention &attention) const;
   Command bind(const fb::PackMatrix &pack) const;
   Command bind(const fb::Copy &copy) const;
   Command bind(const fb::Collective &collective, fb::Stream stream) const;

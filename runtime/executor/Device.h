@@ -30,6 +30,20 @@ public:
   virtual void run(const MatmulArgs &args) = 0;
 };
 
+/// The addresses of an attention's slices; null where the step has none.
+struct AttentionArgs {
+  const void *query, *key, *value;
+  const void *position, *mask;
+  void *result;
+};
+
+/// An attention whose tiling and workspace are settled.
+class AttentionPlan {
+public:
+  virtual ~AttentionPlan() = default;
+  virtual void run(const AttentionArgs &args) = 0;
+};
+
 /// A point in one stream that another can wait for.
 class Event {
 public:
@@ -47,6 +61,7 @@ public:
   // At load.
   virtual Buffer allocate(size_t bytes) = 0;
   virtual std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) = 0;
+  virtual std::unique_ptr<AttentionPlan> plan(const fb::Attention &step) = 0;
   virtual std::unique_ptr<Event> createEvent() = 0;
 
   // Between calls. Both are ordered after earlier work, and have finished with

@@ -35,6 +35,9 @@ std::vector<const fb::Slice *> slicesOf(const fb::Step &step) {
     for (const fb::Matrix *matrix : {matmul->lhs(), matmul->rhs()})
       slices.insert(slices.end(),
                     {matrix->data(), matrix->scales(), matrix->zero_points()});
+  } else if (const auto *attention = step.action_as_Attention()) {
+    slices = {attention->query(),    attention->key(),  attention->value(),
+              attention->position(), attention->mask(), attention->result()};
   } else if (const auto *pack = step.action_as_PackMatrix()) {
     slices = {pack->source(), pack->result()};
   } else if (const auto *copy = step.action_as_Copy()) {

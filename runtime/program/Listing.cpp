@@ -20,6 +20,21 @@ static std::string describe(const fb::Collective &collective,
       nameOf(collective.dtype()));
 }
 
+static std::string describe(const fb::Attention &attention) {
+  std::string text =
+      fmt::format("attention {}[{}, {}, {}, {}] over {} keys of {} heads",
+                  nameOf(attention.dtype()), attention.batch(),
+                  attention.queries(), attention.heads(), attention.depth(),
+                  attention.keys(), attention.key_heads());
+  if (attention.causal())
+    text += ", causal";
+  if (attention.window())
+    text += fmt::format(", window {}", attention.window());
+  if (attention.mask())
+    text += fmt::format(", {} mask", nameOf(attention.mask_dtype()));
+  return text;
+}
+
 static std::string describe(const fb::Step &step, const fb::Program &program) {
   if (const auto *launch = step.action_as_Launch())
     return "launch " + program.kernels()->Get(launch->kernel())->name()->str();
@@ -30,6 +45,8 @@ static std::string describe(const fb::Step &step, const fb::Program &program) {
         nameOf(matmul->lhs()->dtype()), matmul->m(), matmul->k(),
         nameOf(matmul->rhs()->dtype()), matmul->n(), matmul->k(),
         nameOf(matmul->result_dtype()));
+  if (const auto *attention = step.action_as_Attention())
+    return describe(*attention);
   if (const auto *pack = step.action_as_PackMatrix())
     return fmt::format("pack {}[{}, {}]", nameOf(pack->dtype()), pack->rows(),
                        pack->depth());

@@ -7,7 +7,10 @@
 #include "support/Context.h"
 #include "support/DType.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
 
 namespace fp8::rt {
 namespace {
@@ -52,6 +55,29 @@ void checkMatrix(const fb::Matrix &matrix, uint64_t batch, uint64_t rows,
                  blocks(depth, matrix.block_depth()));
   require(matrix.scales(), checkedProduct({batch, scaleBytes}),
           "the list of scales");
+}
+
+bool isAttentionFloat(fb::DType dtype) {
+  return isWideFloat(dtype) && dtype != fb::DType::F64;
+}
+
+void checkMask(const fb::Attention &attention) {
+  fb::DType dtype = attention.mask_dtype();
+  if (dtype != fb::DType::Bool && !isAttentionFloat(dtype))
+    throw Error("a mask cannot be {}", nameOf(dtype));
+  std::array full{attention.batch(), attention.heads(), attention.queries(),
+                  attention.keys()};
+  std::span<const uint64_t> shape = spanOf(attention.mask_shape());
+  auto broadcasts = [](uint64_t from, uint64_t to) {
+    return from == to || from == 1;
+  };
+  if (!std::ranges::equal(shape, full, broadcasts) || shape[3] != full[3])
+    throw Error("a mask of [{}] does not fit scores of [{}]",
+                fmt::join(shape, ", "), fmt::join(full, ", "));
+  require(
+      attention.mask(),
+      checkedProduct({shape[0], shape[1], shape[2], shape[3], sizeOf(dtype)}),
+      "the mask");
 }
 
 void checkReduction(const fb::Collective &collective) {
@@ -136,6 +162,8 @@ private:
       return check(*launch);
     if (const auto *matmul = step.action_as_Matmul())
       return check(*matmul);
+    if (const auto *attention = step.action_as_Attention())
+      return check(*attention);
     if (const auto *pack = step.action_as_PackMatrix())
       return check(*pack);
     if (const auto *copy = step.action_as_Copy())
@@ -209,6 +237,37 @@ private:
               "the bias");
     requireResult(matmul.result(), arrayBytes(matmul.result_dtype(),
                                               checkedProduct({batch, m}), n));
+  }
+
+  void check(const fb::Attention &step) const {
+    if (std::min({step.batch(), step.queries(), step.keys(), step.heads(),
+                  step.key_heads(), step.depth(), step.value_depth()}) == 0)
+      throw Error("an attention has an extent of 0");
+    if (step.heads() % step.key_heads() != 0)
+      throw Error("{} key heads do not divide {} heads", step.key_heads(),
+                  step.heads());
+    if (!isAttentionFloat(step.dtype()))
+      throw Error("attention does not apply to {}", nameOf(step.dtype()));
+    if (step.window() && !step.causal())
+      throw Error("only a causal attention can have a window");
+
+    auto bytes = [&](uint64_t tokens, uint64_t heads, uint64_t depth) {
+      return checkedProduct(
+          {step.batch(), tokens, heads, depth, sizeOf(step.dtype())});
+    };
+    require(step.query(), bytes(step.queries(), step.heads(), step.depth()),
+            "the query");
+    require(step.key(), bytes(step.keys(), step.key_heads(), step.depth()),
+            "the key");
+    require(step.value(),
+            bytes(step.keys(), step.key_heads(), step.value_depth()),
+            "the value");
+    requireResult(step.result(),
+                  bytes(step.queries(), step.heads(), step.value_depth()));
+    if (step.position())
+      require(step.position(), sizeof(int64_t), "the position");
+    if (step.mask())
+      checkMask(step);
   }
 
   void check(const fb::PackMatrix &pack) const {
