@@ -1,7 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
+if(FP8_CHECK_PACKAGES)
+  include(cmake/SystemPackages.cmake)
+endif()
 project(fp8c VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FP8_BUILD_COMPILER "Build the compiler, which needs LLVM and MLIR" ON)
+option(FP8_BUILD_PYTHON "Build the Python package, which needs nanobind" ON)
 option(FP8_BUILD_TESTS "Build the tests and benchmarks" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -24,6 +28,12 @@ if(FP8_BUILD_COMPILER)
   add_subdirectory(lib)
   add_subdirectory(tools/fp8-opt)
   add_subdirectory(tools/fp8-compile)
+endif()
+
+if(FP8_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  include(cmake/Python.cmake)
+  add_subdirectory(python)
+  include(cmake/Package.cmake)
 endif()
 
 if(FP8_BUILD_TESTS)

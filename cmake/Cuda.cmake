@@ -2,7 +2,8 @@
 # libdevice for the compiler, and ptxas for the tests. Nothing links against
 # CUDA. All come from one folder, so that versions never mix: the machine's
 # toolkit if it has them all, or else .cuda/. scripts/setup runs this file as a
-# script, and fills .cuda/ if it fails.
+# script, and fills .cuda/ if it fails. Under pip, the build requirements stand
+# in for .cuda/.
 cmake_minimum_required(VERSION 3.25)
 
 function(fp8_check_cuda_root is_fit root)
@@ -28,6 +29,12 @@ endif()
 find_path(cuda_root include/cuda.h
   PATHS ${toolkit} ${CMAKE_CURRENT_LIST_DIR}/../.cuda
   VALIDATOR fp8_check_cuda_root NO_DEFAULT_PATH NO_CACHE)
+if(NOT cuda_root AND SKBUILD)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/gather_cuda.py ${PROJECT_BINARY_DIR}/cuda
+    COMMAND_ERROR_IS_FATAL ANY)
+  set(cuda_root ${PROJECT_BINARY_DIR}/cuda)
+endif()
 if(NOT cuda_root)
   message(FATAL_ERROR "${toolkit} lacks CUDA 13 or NCCL 2.28. Set CUDA_HOME, "
                       "or run scripts/setup, which fetches what is needed.")

@@ -17,6 +17,19 @@ namespace mlir::fp8 {
 /// The oldest PTX that has float8 conversion on all the targets.
 constexpr StringLiteral kPtxVersion = "+ptx87";
 
+/// Embedded, so that the installed compiler needs no CUDA toolkit.
+static std::unique_ptr<llvm::MemoryBuffer> getLibdevice() {
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wc23-extensions"
+  alignas(4) static const unsigned char bitcode[] = {
+#embed FP8_LIBDEVICE
+  };
+#pragma clang diagnostic pop
+  StringRef bytes = llvm::toStringRef(ArrayRef<uint8_t>(bitcode));
+  return llvm::MemoryBuffer::getMemBuffer(bytes, "libdevice",
+                                          /*RequiresNullTerminator=*/false);
+}
+
 static LogicalResult linkLibdevice(llvm::Module &module, Location loc) {
   // libdevice's square root is approximate; LLVM's is correctly rounded.
   if (llvm::Function *root = module.getFunction("__nv_sqrtf")) {
@@ -27,10 +40,9 @@ static LogicalResult linkLibdevice(llvm::Module &module, Location loc) {
 
   llvm::SMDiagnostic error;
   std::unique_ptr<llvm::Module> library =
-      llvm::getLazyIRFileModule(FP8_LIBDEVICE, error, module.getContext());
+      llvm::getLazyIRModule(getLibdevice(), error, module.getContext());
   if (!library)
-    return emitError(loc) << "cannot read " FP8_LIBDEVICE ": "
-                          << error.getMessage();
+    return emitError(loc) << "cannot read libdevice: " << error.getMessage();
   library->setTargetTriple(module.getTargetTriple());
   library->setDataLayout(module.getDataLayout());
   auto internalize = [](llvm::Module &linked,
