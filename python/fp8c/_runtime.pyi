@@ -1,0 +1,152 @@
+"""The C API of libfp8rt, which `fp8rt.h` and docs/runtime.md describe in full."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol, TypeAlias, final
+
+# A dense row-major tensor in host or CUDA memory: anything with `__dlpack__`, or a
+# capsule. `torch.utils.dlpack.to_dlpack(tensor)` is the fastest; a capsule serves once.
+_Array: TypeAlias = object
+_Path: TypeAlias = str | os.PathLike[str]
+
+class Error(RuntimeError):
+    """A failure in the runtime, with its message."""
+
+class _Store(Protocol):
+    """Where ranks meet, such as a `torch.distributed.PrefixStore`. It starts empty."""
+
+    def set(self, key: str, value: bytes, /) -> None: ...
+    def check(self, keys: list[str], /) -> bool: ...
+    def get(self, key: str, /) -> bytes: ...
+
+@final
+class Tensor:
+    @property
+    def index(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def role(self) -> Literal["input", "output", "weight", "state", "constant"]: ...
+    @property
+    def dtype(self) -> str:
+        """f32, f16, bf16, f64, e4m3, e5m2, bool, i8, u8, i16, i32, i64 and so on."""
+    @property
+    def shape(self) -> list[int]:
+        """That of the whole tensor."""
+    @property
+    def aliases(self) -> list[str]: ...
+
+@final
+class Entry:
+    @property
+    def name(self) -> str: ...
+    @property
+    def inputs(self) -> list[Tensor]: ...
+    @property
+    def outputs(self) -> list[Tensor]: ...
+
+@final
+class Program:
+    """A checked .fp8x file. The file is not needed afterwards."""
+
+    def __init__(self, path: _Path) -> None: ...
+    @property
+    def target(self) -> str: ...
+    @property
+    def checksum(self) -> int: ...
+    @property
+    def mesh(self) -> dict[str, int]: ...
+    @property
+    def tensors(self) -> list[Tensor]: ...
+    @property
+    def entries(self) -> list[Entry]: ...
+    @property
+    def listing(self) -> str: ...
+
+@final
+class Weights:
+    """Whole tensors by name. Those given hide those of `path`.
+
+    `path` is a safetensors file or a Hugging Face folder. Work queued on a CUDA
+    tensor must have finished before it is loaded. With `lend`, sessions may keep a
+    given tensor and read it in place, instead of copying it.
+    """
+
+    def __init__(
+        self,
+        tensors: Mapping[str, _Array] = {},
+        path: _Path | None = None,
+        *,
+        lend: bool = False,
+    ) -> None: ...
+    def __contains__(self, name: str) -> bool: ...
+
+@final
+class Session:
+    """A program on this process's ranks.
+
+    A session and its siblings are a family, which one thread uses at a time. A call
+    refused for its arguments changes nothing. Any other failure, Ctrl-C and a failed
+    `check_finite` among them, ends the family: see `ended`.
+
+    With a `store`, this process is one rank, and all make the same calls in one order.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        *,
+        threads: int = 0,
+        timeout: float = 300,
+        gpu: int = 0,
+        check_finite: bool = False,
+        store: _Store | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        """`gpu` is that of this process's first rank; other ranks take the next ones."""
+    def sibling(self, program: Program, *, share_state: bool = False) -> Session:
+        """A session for another program with the same target and mesh.
+
+        It shares the family's threads, links, weights and prepared weights, and with
+        `share_state` this session's state, by name. It still needs `load`.
+        """
+    def load(self, weights: Weights) -> None:
+        """Brings in what the family lacks, once. State that is absent starts as zeros."""
+    def reload(self, weights: Weights) -> None:
+        """Replaces the weights of the whole family. State stays."""
+    def reset_state(self, values: Weights | None = None) -> None:
+        """Sets this program's state from `values`, and to zeros where they lack it."""
+    def call(
+        self,
+        entry: int,
+        inputs: Sequence[_Array],
+        outputs: Sequence[_Array],
+        stream: int | None = None,
+    ) -> int:
+        """Calls `program.entries[entry]`, and returns the number of bytes copied.
+
+        The tensors come in the entry's order. Outputs have `local_shape`; inputs have
+        that or their whole shape. They are used in place where that is possible.
+
+        `stream` is `torch.cuda.current_stream().cuda_stream`, for CUDA tensors. The
+        call is ordered on it and may only be queued. Without it, the call is waited for.
+        """
+    def local_shape(self, tensor: int) -> list[int]:
+        """The shape of `program.tensors[tensor]`, or with a store of this rank's part."""
+    def read(self, tensor: int, into: _Array) -> None:
+        """Copies state into a tensor of `local_shape`."""
+    def memory(self) -> dict[str, int]:
+        """The bytes that the family holds in this process.
+
+        The keys are weights, borrowed (weights read in place), prepared, state and
+        scratch; and loaded, the bytes read from `Weights` so far.
+        """
+    def traffic(self, entry: int | None, rank: int) -> dict[str, tuple[int, int]]:
+        """Calls and bytes of each collective used in one call, or with None at load."""
+    def maximum(self, value: int) -> int:
+        """Waits for all processes, and returns the largest of their values."""
+    def abort(self, reason: str) -> None:
+        """Ends the family, so that its peers fail at once with `reason`."""
+    @property
+    def ended(self) -> bool: ...
