@@ -1,0 +1,225 @@
+"""The keyword arguments of `compile` and `generate`: checked, and spelled as the compiler's flags."""
+
+import difflib
+import math
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+
+# The compiler has the last word on these. They are here so that a typo need not wait for a trace.
+RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp", "none")
+STYLES = ("colwise", "rowwise", "replicated")
+TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
+AXES = ("dp", "tp")
+
+
+@dataclass(frozen=True)
+class Mesh:
+    dp: int = 1
+    tp: int = 1
+    tp_group: tuple[int, ...] | None = None
+    """From a DeviceMesh: the ranks of torch.distributed that share this process's replica."""
+
+    def __str__(self) -> str:
+        return ",".join(f"{axis}={size}" for axis in AXES if (size := getattr(self, axis)) > 1)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Equal options are equal and hash alike, however they were written."""
+
+    recipe: str = "tensorwise"
+    skip: str = ""
+    mesh: Mesh | None = None
+    plan: str = "auto"
+    sequence_parallel: bool = False
+    global_scales: bool = False
+    target: str | None = None
+    fuse: bool = True
+    dump_dir: Path | None = None
+    check_finite: bool = False
+    threads: int | None = None
+    timeout: float | None = None
+    weights: Path | None = None
+    device: torch.device | None = None
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> Self:
+        """Raises TypeError or ValueError, naming the option. None asks for the default."""
+        values = {}
+        for name, value in keywords.items():
+            if name not in _PARSERS:
+                raise TypeError(_unknown("option", name, _PARSERS))
+            if value is not None:
+                try:
+                    values[name] = _PARSERS[name](value)
+                except (TypeError, ValueError, FileNotFoundError) as error:
+                    raise type(error)(f"{name}={value!r}: {error}") from None
+        return cls(**values)
+
+    def flags(self, target: str, mesh: Mesh) -> list[str]:
+        """What fp8-compile must be told, for the ranks of one session."""
+        values = {
+            "target": target,
+            "recipe": self.recipe,
+            "skip": self.skip,
+            "mesh": str(mesh),
+            "plan": self.plan,
+        }
+        switches = {
+            "sequence-parallel": self.sequence_parallel,
+            "global-scales": self.global_scales,
+            "no-fuse": not self.fuse,
+        }
+        flags = [f"--{name}={value}" for name, value in values.items() if value]
+        return flags + [f"--{name}" for name, is_on in switches.items() if is_on]
+
+
+def _unknown(kind: str, name: object, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+    return f"unknown {kind} {name!r}; {hint}"
+
+
+def _choose(kind: str, name: Any, known: Collection[str]) -> str:
+    if name not in known:
+        raise ValueError(_unknown(kind, name, known))
+    return str(name)
+
+
+def _items(value: Any) -> list[str]:
+    """The items of "a,b=c", of ["a", "b=c"], or of {"b": "c"}."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    if isinstance(value, Mapping):
+        items = [f"{key}={each}" for key, each in value.items()]
+    elif isinstance(value, list | tuple | set | frozenset):
+        items = list(value) if isinstance(value, list | tuple) else sorted(value, key=str)
+    else:
+        raise TypeError("expected a string, a list or a dict")
+    for item in items:
+        if not isinstance(item, str):
+            raise TypeError(f"{item!r} is not a string")
+        if not item or "," in item:
+            raise ValueError(f"{item!r} must be one item, without a comma")
+    return items
+
+
+def _recipe(value: Any) -> str:
+    items = _items(value)
+    for item in items:
+        _choose("recipe", item.rpartition("=")[2], RECIPES)
+    if not items or "=" in items[0]:
+        items.insert(0, Options.recipe)
+    if not all("=" in item for item in items[1:]):
+        raise ValueError("after the first recipe, write GLOB=RECIPE")
+    return ",".join(items)
+
+
+def _skip(value: Any) -> str:
+    if isinstance(value, Mapping):
+        raise TypeError("expected a string or a list of layers")
+    return ",".join(_items(value))
+
+
+def _plan(value: Any) -> str:
+    if value == "auto":
+        return "auto"
+    items = _items(value)
+    if not items or not all("=" in item for item in items):
+        raise ValueError("expected 'auto', or a style for each of some layers")
+    for item in items:
+        _choose("style", item.rpartition("=")[2], STYLES)
+    return ",".join(items)
+
+
+def _mesh(value: Any) -> Mesh:
+    if isinstance(value, DeviceMesh):
+        return _device_mesh(value)
+    if isinstance(value, str):
+        pairs = [item.partition("=") for item in _items(value)]
+        value = {axis: int(size) if size.isdecimal() else size for axis, _, size in pairs}
+        if len(value) < len(pairs):
+            raise ValueError("an axis is named twice")
+    if not isinstance(value, Mapping):
+        raise TypeError("expected a DeviceMesh, or a dict such as {'dp': 2, 'tp': 2}")
+    sizes = {_choose("axis", axis, AXES): _count(size) for axis, size in value.items()}
+    return Mesh(sizes.get("dp", 1), sizes.get("tp", 1))
+
+
+def _device_mesh(mesh: DeviceMesh) -> Mesh:
+    if not mesh.mesh_dim_names:
+        raise ValueError(f"name its dimensions with mesh_dim_names, from {', '.join(AXES)}")
+    sizes = _mesh(dict(zip(mesh.mesh_dim_names, mesh.shape, strict=True)))
+    if mesh.get_coordinate() is None:
+        raise ValueError(f"rank {mesh.get_rank()} is not part of it")
+    group = mesh["tp"].mesh.tolist() if "tp" in mesh.mesh_dim_names else [mesh.get_rank()]
+    return Mesh(sizes.dp, sizes.tp, tuple(group))
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError("expected True or False")
+    return value
+
+
+def _count(value: Any) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{value!r} is not an integer")
+    if not 0 < value < 2**31:
+        raise ValueError(f"{value} is {'too large' if value > 0 else 'not positive'}")
+    return value
+
+
+def _seconds(value: Any) -> float:
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        raise TypeError("expected a number of seconds")
+    if not 0 < value < math.inf:
+        raise ValueError("expected a positive number of seconds")
+    return float(value)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError("expected a path")
+    return Path(value).expanduser().absolute()
+
+
+def _existing_path(value: Any) -> Path:
+    path = _path(value)
+    if not path.exists():
+        raise FileNotFoundError("no such file or folder")
+    return path
+
+
+def _device(value: Any) -> torch.device:
+    try:
+        device = torch.device(value)
+    except RuntimeError as error:
+        raise ValueError(error) from None
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError("expected the CPU or a CUDA device")
+    return device
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "recipe": _recipe,
+    "skip": _skip,
+    "mesh": _mesh,
+    "plan": _plan,
+    "sequence_parallel": _switch,
+    "global_scales": _switch,
+    "target": lambda value: _choose("target", value, TARGETS),
+    "fuse": _switch,
+    "dump_dir": _path,
+    "check_finite": _switch,
+    "threads": _count,
+    "timeout": _seconds,
+    "weights": _existing_path,
+    "device": _device,
+}
