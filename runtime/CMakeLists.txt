@@ -10,6 +10,7 @@ target_include_directories(fp8rt-base INTERFACE . include)
 target_link_libraries(fp8rt-base INTERFACE fp8-schema fmt::fmt)
 
 add_subdirectory(cpu/gemm)
+add_subdirectory(cpu/attention)
 add_subdirectory(cuda)
 
 # Everything behind the C API. Tests of the parts link this.
@@ -40,7 +41,7 @@ add_library(fp8rt-core STATIC
   support/DType.cpp
   support/File.cpp)
 target_link_libraries(fp8rt-core
-  PUBLIC fp8rt-base fp8rt-cuda fp8rt-gemm Threads::Threads
+  PUBLIC fp8rt-attention fp8rt-base fp8rt-cuda fp8rt-gemm Threads::Threads
   PRIVATE gloo nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 add_library(fp8rt SHARED

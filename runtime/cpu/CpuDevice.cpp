@@ -2,6 +2,7 @@
 
 #include "cpu/CpuDevice.h"
 
+#include "cpu/attention/Attention.h"
 #include "support/Checked.h"
 #include "support/Context.h"
 
@@ -42,7 +43,7 @@ public:
   CpuDevice(const fb::Program &program,
             std::shared_ptr<const KernelLibrary> code, unsigned threads)
       : library(std::move(code)), gemm(createGemm(library->isa(), threads)),
-        threads(threads) {
+        attention(library->isa(), threads), threads(threads) {
     for (const fb::Kernel *kernel : *program.kernels()) {
       uint64_t worthwhile =
           kernel->tasks() / std::max<uint64_t>(kernel->grain(), 1);
@@ -71,8 +72,8 @@ public:
     return gemm->plan(matmul);
   }
 
-  std::unique_ptr<AttentionPlan> plan(const fb::Attention &) override {
-    throw Error("this runtime cannot run an Attention step");
+  std::unique_ptr<AttentionPlan> plan(const fb::Attention &step) override {
+    return attention.plan(step);
   }
 
   std::unique_ptr<Event> createEvent() override {
@@ -134,6 +135,7 @@ private:
 
   std::shared_ptr<const KernelLibrary> library;
   std::unique_ptr<Gemm> gemm;
+  Attention attention;
   unsigned threads;
   std::vector<Launcher> launchers;
 };

@@ -83,19 +83,12 @@ protected:
   void check(const Problem &problem, double relativeError = 0) {
     Codes codes = run(*gemm(), problem);
     std::vector<Exact> expected = multiplyExactly(problem);
-    auto round = [&](double value) {
-      return decode(problem.resultType, encode(problem.resultType, value));
-    };
     for (size_t i = 0; i < codes.size(); ++i) {
-      auto [value, magnitude] = expected[i];
       double actual = decode(problem.resultType, codes[i]);
-      double error = relativeError * magnitude;
-      bool matches = std::isnan(value)   ? std::isnan(actual)
-                     : std::isinf(value) ? actual == value
-                                         : round(value - error) <= actual &&
-                                               actual <= round(value + error);
-      ASSERT_TRUE(matches) << problem.describe() << ": element " << i << " is "
-                           << actual << ", not " << value;
+      ASSERT_TRUE(
+          roundsFrom(expected[i], relativeError, problem.resultType, actual))
+          << problem.describe() << ": element " << i << " is " << actual
+          << ", not " << expected[i].value;
     }
   }
 

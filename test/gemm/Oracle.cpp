@@ -2,9 +2,9 @@
 
 #include "Oracle.h"
 
+#include "GuardedBuffer.h"
+
 #include <fmt/format.h>
-#include <gtest/gtest.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cmath>
@@ -41,41 +41,6 @@ Definition definitionOf(fb::DType dtype) {
   }
 }
 
-/// Memory that ends at a page that faults, and follows bytes that must stay.
-class GuardedBuffer {
-public:
-  explicit GuardedBuffer(size_t bytes)
-      : bytes(bytes), open((bytes / page + 2) * page),
-        start(
-            static_cast<uint8_t *>(mmap(nullptr, open + page, PROT_NONE,
-                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
-    EXPECT_EQ(mprotect(start, open, PROT_READ | PROT_WRITE), 0);
-    std::memset(start, fill, open);
-  }
-  template <typename T>
-  GuardedBuffer(const std::vector<T> &elements, size_t elementBytes)
-      : GuardedBuffer(elements.size() * elementBytes) {
-    for (size_t i = 0; i < elements.size(); ++i)
-      std::memcpy(data() + i * elementBytes, &elements[i], elementBytes);
-  }
-  GuardedBuffer(const GuardedBuffer &) = delete;
-  ~GuardedBuffer() {
-    EXPECT_TRUE(std::all_of(start, start + open - bytes,
-                            [](uint8_t byte) { return byte == fill; }));
-    munmap(start, open + page);
-  }
-
-  uint8_t *data() const { return bytes ? start + open - bytes : nullptr; }
-
-private:
-  static constexpr size_t page = 4096;
-  /// NaN in all but the fnuz formats.
-  static constexpr uint8_t fill = 0xFF;
-
-  size_t bytes, open;
-  uint8_t *start;
-};
-
 std::unique_ptr<fb::MatrixT> toMatrix(const Matrix &matrix, bool packed) {
   auto result = std::make_unique<fb::MatrixT>();
   result->dtype = matrix.dtype;
@@ -85,14 +50,6 @@ std::unique_ptr<fb::MatrixT> toMatrix(const Matrix &matrix, bool packed) {
     result->scales = std::make_unique<fb::Slice>();
   result->block_rows = matrix.scalesRows ? 1 : 0;
   return result;
-}
-
-std::vector<double> decodeAll(const Matrix &matrix) {
-  std::vector<double> values;
-  values.reserve(matrix.codes.size());
-  for (uint32_t code : matrix.codes)
-    values.push_back(decode(matrix.dtype, code));
-  return values;
 }
 
 double scaleOf(const Matrix &matrix, size_t index, size_t rows, size_t row) {
@@ -141,6 +98,28 @@ uint32_t encode(fb::DType dtype, double value) {
          (value < 0 && magnitude > 0 ? format.signBit() : 0);
 }
 
+std::vector<double> decodeAll(fb::DType dtype, const Codes &codes) {
+  std::vector<double> values;
+  values.reserve(codes.size());
+  for (uint32_t code : codes)
+    values.push_back(decode(dtype, code));
+  return values;
+}
+
+bool roundsFrom(Exact exact, double relativeError, fb::DType dtype,
+                double actual) {
+  if (std::isnan(exact.value))
+    return std::isnan(actual);
+  if (std::isinf(exact.value))
+    return actual == exact.value;
+  auto round = [&](double value) {
+    return decode(dtype, encode(dtype, value));
+  };
+  double error = relativeError * exact.magnitude;
+  return round(exact.value - error) <= actual &&
+         actual <= round(exact.value + error);
+}
+
 fb::MatmulT Problem::toMatmul() const {
   fb::MatmulT matmul;
   matmul.m = m;
@@ -164,7 +143,8 @@ std::string Problem::describe() const {
 }
 
 std::vector<Exact> multiplyExactly(const Problem &p) {
-  std::vector<double> lhs = decodeAll(p.lhs), rhs = decodeAll(p.rhs);
+  std::vector<double> lhs = decodeAll(p.lhs.dtype, p.lhs.codes),
+                      rhs = decodeAll(p.rhs.dtype, p.rhs.codes);
   std::vector<Exact> result;
   for (size_t index = 0; index < p.batch; ++index)
     for (size_t i = 0; i < p.m; ++i)

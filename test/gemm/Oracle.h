@@ -15,6 +15,7 @@ using Codes = std::vector<uint32_t>;
 size_t bytesOf(fb::DType dtype);
 /// The value of a code, from the format's definition.
 double decode(fb::DType dtype, uint32_t code);
+std::vector<double> decodeAll(fb::DType dtype, const Codes &codes);
 /// The code nearest to `value`, ties to even. `value` must be in range, unless
 /// the format has infinities.
 uint32_t encode(fb::DType dtype, double value);
@@ -44,6 +45,10 @@ struct Exact {
   /// The sum of its terms' magnitudes, which bounds the rounding error.
   double magnitude;
 };
+
+/// Whether `actual` rounds from within `relativeError` of the magnitude.
+bool roundsFrom(Exact exact, double relativeError, fb::DType dtype,
+                double actual);
 
 std::vector<Exact> multiplyExactly(const Problem &problem);
 

@@ -1,18 +1,12 @@
 //===- Blocked.cpp - Checks products and shares them among threads --------===//
 
 #include "cpu/gemm/Blocked.h"
-#include "support/Error.h"
-
-#include <omp.h>
+#include "cpu/Team.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace fp8::rt::gemm {
 namespace {
-
-size_t divideUp(size_t a, size_t b) { return (a + b - 1) / b; }
-size_t roundUp(size_t a, size_t b) { return divideUp(a, b) * b; }
 
 struct Element {
   Format format;
@@ -113,59 +107,17 @@ struct Split {
   size_t extent, granule, parts;
 };
 
-/// The threads of one Gemm, each with its scratch memory.
-class Team {
-public:
-  Team(const Kernels &kernels, unsigned threads)
-      : kernels(kernels), threads(threads),
-        scratchStride(roundUp(kernels.scratchBytes, pageBytes)),
-        scratch(static_cast<std::byte *>(
-                    std::aligned_alloc(pageBytes, threads * scratchStride)),
-                std::free) {
-    if (!scratch)
-      throw Error("out of memory for the matmuls of {} threads", threads);
-  }
-
-  /// All or one: OpenMP is slow to change the size of a team.
-  unsigned threadsFor(size_t cycles) const {
-    constexpr size_t forkCycles = 8192;
-    return cycles < forkCycles ? 1 : threads;
-  }
-
-  /// Calls `body(task, scratch)` for each task.
-  template <typename Body>
-  void forEach(size_t tasks, unsigned threadCount, Body body) const {
-    if (threadCount == 1 || tasks == 1) {
-      for (size_t task = 0; task < tasks; ++task)
-        body(task, scratch.get());
-      return;
-    }
-#pragma omp parallel for num_threads(threadCount) schedule(monotonic : dynamic)
-    for (size_t task = 0; task < tasks; ++task)
-      body(task, scratch.get() + omp_get_thread_num() * scratchStride);
-  }
-
-  const Kernels &kernels;
-
-private:
-  static constexpr size_t pageBytes = 4096;
-
-  unsigned threads;
-  size_t scratchStride;
-  std::unique_ptr<std::byte, void (*)(void *)> scratch;
-};
-
 class BlockedPlan final : public MatmulPlan {
 public:
-  BlockedPlan(const fb::Matmul &matmul, std::shared_ptr<const Team> sharedTeam)
-      : team(std::move(sharedTeam)),
+  BlockedPlan(const fb::Matmul &matmul, const Kernels &kernels,
+              std::shared_ptr<const Team> sharedTeam)
+      : kernels(kernels), team(std::move(sharedTeam)),
         lhs(*matmul.lhs(), matmul.m(), matmul.k(), "left operand"),
         rhs(*matmul.rhs(), matmul.n(), matmul.k(), "right operand"),
         result(elementOf(matmul.result_dtype(), "result")),
         batch(matmul.batch()),
-        rows(matmul.m(), team->kernels.rowGranule, team->kernels.maxRows),
-        columns(matmul.n(), team->kernels.columnGranule,
-                team->kernels.maxColumns) {
+        rows(matmul.m(), kernels.rowGranule, kernels.maxRows),
+        columns(matmul.n(), kernels.columnGranule, kernels.maxColumns) {
     if (batch == 0 || matmul.m() == 0 || matmul.n() == 0 || matmul.k() == 0)
       throw Error("a matmul has an empty extent: batch {}, m {}, n {}, k {}",
                   batch, matmul.m(), matmul.n(), matmul.k());
@@ -192,9 +144,8 @@ public:
                       static_cast<const std::byte *>(args.bias),
                       static_cast<std::byte *>(args.result) +
                           index * resultBytes};
-      team->kernels.multiply(product, rows[block % rows.parts],
-                             columns[block / rows.parts % columns.parts],
-                             scratch);
+      kernels.multiply(product, rows[block % rows.parts],
+                       columns[block / rows.parts % columns.parts], scratch);
     });
   }
 
@@ -214,6 +165,7 @@ private:
     }
   }
 
+  const Kernels &kernels;
   std::shared_ptr<const Team> team;
   BatchedOperand lhs, rhs;
   Element result;
@@ -225,10 +177,12 @@ private:
 class BlockedGemm final : public Gemm {
 public:
   BlockedGemm(const Kernels &kernels, unsigned threads)
-      : team(std::make_shared<Team>(kernels, threads)) {}
+      : kernels(kernels), team(std::make_shared<Team>(threads)) {
+    team->reserve(kernels.scratchBytes);
+  }
 
   std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) override {
-    return std::make_unique<BlockedPlan>(matmul, team);
+    return std::make_unique<BlockedPlan>(matmul, kernels, team);
   }
 
   void pack(const fb::PackMatrix &pack, const void *from, void *to) override {
@@ -236,27 +190,26 @@ public:
     Operand matrix{element.format, pack.rows(), pack.depth(),
                    static_cast<const std::byte *>(from)};
     PackedLayout layout = packedLayout(element, matrix.rows, matrix.depth);
-    size_t granule = team->kernels.columnGranule;
+    size_t granule = kernels.columnGranule;
     Split rows(matrix.rows, granule, granule);
 
     // A cycle moves about 8 bytes.
     team->forEach(rows.parts, team->threadsFor(layout.factorsOffset / 8),
                   [&](size_t part, std::byte *) {
-                    team->kernels.pack(matrix, rows[part], layout,
-                                       static_cast<std::byte *>(to));
+                    kernels.pack(matrix, rows[part], layout,
+                                 static_cast<std::byte *>(to));
                   });
   }
 
 private:
-  std::shared_ptr<const Team> team;
+  const Kernels &kernels;
+  std::shared_ptr<Team> team;
 };
 
 } // namespace
 
 std::unique_ptr<Gemm> createBlockedGemm(const Kernels &kernels,
                                         unsigned threads) {
-  if (threads == 0)
-    throw Error("the CPU's matmul needs at least one thread");
   return std::make_unique<BlockedGemm>(kernels, threads);
 }
 

@@ -1,0 +1,70 @@
+//===- Kernels.h - What attention needs of an instruction set ---*- C++ -*-===//
+//
+// The heads that share a key head form a group, and a row is one query of one
+// of them: row r is query r / groupHeads of head r % groupHeads. Attention.cpp
+// cuts each group's rows into blocks, and Kernels.cpp computes a block.
+//
+// This header holds data only, for the reason that the GEMM's Kernels.h gives.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FP8RT_CPU_ATTENTION_KERNELS_H
+#define FP8RT_CPU_ATTENTION_KERNELS_H
+
+#include "cpu/gemm/Kernels.h"
+
+#include <cstdint>
+
+namespace fp8::rt::attention {
+
+using gemm::Format;
+using gemm::Interval;
+
+struct Mask {
+  /// Null if there is none.
+  const std::byte *data;
+  /// Otherwise it holds numbers of `format`.
+  bool isBool;
+  Format format;
+  /// In bytes, and 0 along a dimension that is broadcast.
+  size_t batchStride, headStride, queryStride;
+};
+
+/// An Attention step of the schema, with its addresses.
+struct Problem {
+  size_t queries, keys, keyHeads, groupHeads, depth, valueDepth;
+  Format format;
+  float scale;
+  bool causal;
+  uint64_t window;
+  int64_t position;
+  Mask mask;
+  const std::byte *query, *key, *value;
+  std::byte *result;
+};
+
+struct Block {
+  size_t batch, keyHead;
+  Interval rows;
+};
+
+struct Kernels {
+  /// A block is best a multiple of `rowGranule`, and has at most `maxRows`.
+  size_t rowGranule, maxRows;
+
+  /// One thread's scratch memory, which starts on a page.
+  size_t (*scratchBytes)(const Problem &problem);
+  void (*attend)(const Problem &problem, const Block &block,
+                 std::byte *scratch);
+};
+
+namespace avx2 {
+extern const Kernels kernels;
+} // namespace avx2
+namespace avx512 {
+extern const Kernels kernels;
+} // namespace avx512
+
+} // namespace fp8::rt::attention
+
+#endif // FP8RT_CPU_ATTENTION_KERNELS_H
