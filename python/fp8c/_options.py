@@ -1,4 +1,4 @@
-"""The keyword arguments of `compile` and `generate`: checked, and spelled as the compiler's flags."""
+"""The keywords of `compile` and `generate`: checked, and spelled as flags of the compiler."""
 
 import difflib
 import math

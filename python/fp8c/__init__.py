@@ -1,0 +1,20 @@
+"""Runs PyTorch models in float8, on one device or many.
+
+model = fp8c.compile(module, recipe="rowwise", mesh={"tp": 2})
+y = model(x)
+"""
+
+from ._compiler import CompileError
+from ._module import CompiledModule, RecompileWarning, compile, report
+from .generation import generate
+from .importer import UnsupportedError
+
+__all__ = [
+    "CompileError",
+    "CompiledModule",
+    "RecompileWarning",
+    "UnsupportedError",
+    "compile",
+    "generate",
+    "report",
+]

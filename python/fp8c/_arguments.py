@@ -1,0 +1,85 @@
+"""What of a call, besides the values of its tensors, decides which program runs."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ._fingerprint import Fingerprint
+from .importer import flatten_arguments
+
+_EXACT = {type(None), bool, int, str, torch.dtype, torch.device}
+_FLAT = {torch.Tensor, torch.nn.Parameter, float, *_EXACT}
+
+
+def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Hashable]:
+    """The leaves of `flatten_arguments`, and their structure. Most calls have no nesting."""
+    leaves = [*args, *kwargs.values()]
+    if _FLAT.issuperset(map(type, leaves)):
+        return leaves, tuple(kwargs)
+    leaves, spec = flatten_arguments(args, kwargs)
+    return leaves, repr(spec)
+
+
+def key_in_memory(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+    leaves, structure = flatten(args, kwargs)
+    return structure, _modes(), *map(_leaf_key, leaves)
+
+
+def key_on_disk(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Objects for a fingerprint. It leaves devices out, since they do not change a program."""
+    leaves, spec = flatten_arguments(args, kwargs)
+    described = [
+        ("tensor", tuple(each.shape), each.dtype) if isinstance(each, torch.Tensor) else [each]
+        for each in leaves
+    ]
+    return [_structure(spec), _modes(), described]
+
+
+def _structure(spec: pytree.TreeSpec) -> tuple[Any, ...]:
+    return spec.type, spec.context, *map(_structure, spec.children())
+
+
+def _leaf_key(leaf: Any) -> Hashable:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.shape, leaf.dtype, leaf.device
+    kind = type(leaf)
+    if kind in _EXACT:
+        return kind, leaf
+    # Equality will not do for floats: 0.0 equals -0.0, and NaN equals nothing.
+    return leaf.hex() if kind is float else Fingerprint(leaf).hexdigest()
+
+
+def _modes() -> Hashable:
+    return (
+        torch.get_default_dtype(),
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
+    )
+
+
+def check_devices(
+    args: Sequence[Any], kwargs: Mapping[str, Any], device: torch.device | None
+) -> torch.device:
+    """Returns `device`, or without one that of the arguments."""
+    named = {f"argument {index}": each for index, each in enumerate(args)}
+    named |= {f"argument '{name}'": each for name, each in kwargs.items()}
+    owner = "the model"
+    for name, argument in named.items():
+        for path, leaf in pytree.tree_leaves_with_path(argument):
+            if not isinstance(leaf, torch.Tensor):
+                continue
+            place = name + pytree.keystr(path)
+            is_plain = type(leaf).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+            if not is_plain or leaf.layout != torch.strided or leaf.is_nested:
+                raise TypeError(f"{place} must be a plain, dense tensor")
+            if leaf.device.type not in ("cpu", "cuda"):
+                raise ValueError(f"{place} is on {leaf.device}; fp8c runs on the CPU and on CUDA")
+            if leaf.is_cpu and leaf.dim() == 0:
+                continue  # As in PyTorch, a scalar on the CPU goes with any device.
+            if device is None:
+                device, owner = leaf.device, place
+            if leaf.device != device:
+                raise ValueError(f"{place} is on {leaf.device}, but {owner} is on {device}")
+    return device or torch.device("cpu")

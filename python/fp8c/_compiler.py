@@ -1,0 +1,64 @@
+"""Runs fp8-compile. It is a process of its own, which keeps its LLVM apart from PyTorch's."""
+
+import json
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fp8c_commands import require_libraries
+
+from . import _native
+from ._code import file_digest
+
+_CANNOT_START = 127
+
+
+class CompileError(RuntimeError):
+    """fp8-compile refused a program or its options."""
+
+
+def identity() -> str | None:
+    """None where the package has no compiler, and can only run what is cached."""
+    return file_digest(_native.COMPILER) if _native.COMPILER.exists() else None
+
+
+def compile_program(
+    mlir: str, flags: Sequence[str], output: Path, dump_dir: Path | None = None
+) -> dict[str, Any]:
+    """Writes the program to `output`, and returns its report."""
+    with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+        source, report = (dump_dir or Path(scratch)) / "0-input.mlir", Path(scratch, "report.json")
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_text(mlir, encoding="utf-8")
+        dump = [f"--dump-dir={dump_dir}"] if dump_dir else []
+        _run([str(source), *flags, *dump, f"--output={output}", f"--report={report}"])
+        if dump_dir:
+            shutil.copyfile(output, dump_dir / "model.fp8x")
+        result: dict[str, Any] = json.loads(report.read_bytes())
+    return result
+
+
+def _run(arguments: Sequence[str]) -> None:
+    with subprocess.Popen(
+        [_native.COMPILER, *arguments],
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        try:
+            _, errors = process.communicate()
+        finally:
+            # After Ctrl-C, `subprocess.run` does not wait for what it has killed.
+            process.kill()
+            process.wait()
+    if process.returncode == _CANNOT_START:
+        require_libraries(_native.COMPILER)
+    if process.returncode < 0:
+        errors += f"fp8-compile was stopped by {signal.Signals(-process.returncode).name}"
+    if process.returncode:
+        raise CompileError(errors.strip().removeprefix("fp8-compile: error: "))

@@ -1,0 +1,143 @@
+"""`compile`, and the module that it returns."""
+
+import copy
+import warnings
+from typing import Any, Self
+
+import torch
+
+from ._cache import Entry
+from ._options import Options
+from ._programs import ProgramSet, last_entries
+from ._weights import device_of
+
+_MANY_PROGRAMS = 8
+_SHARED = "_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"
+
+
+class RecompileWarning(UserWarning):
+    """A compiled module keeps needing new programs."""
+
+
+class CompiledModule(torch.nn.Module):
+    """Stands in for `original`: it has the same weights, submodules and attributes."""
+
+    original: torch.nn.Module
+    _programs: ProgramSet
+
+    def __init__(self, original: torch.nn.Module, options: Options) -> None:
+        super().__init__()
+        own = vars(self)
+        own.update({name: vars(original)[name] for name in _SHARED})
+        own.update(original=original, _programs=ProgramSet(options))
+        del own["training"]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        programs = self._programs
+        with programs.lock:
+            loads = programs.loads
+            result = programs.call(self.original, args, kwargs)
+        if loads < _MANY_PROGRAMS <= programs.loads:
+            warnings.warn(
+                f"{type(self.original).__name__} has needed {_MANY_PROGRAMS} programs so far. Each"
+                " new shape, dtype, Python number or value of an attribute needs its own. Pad"
+                " inputs to a few shapes, and pass numbers that vary as tensors",
+                RecompileWarning,
+                stacklevel=4,  # Past the two frames of Module.__call__.
+            )
+        return result
+
+    def report(self) -> dict[str, Any]:
+        """The compiler's report on the program of the last call."""
+        return copy.deepcopy(_called(self._programs.last_entry).report)
+
+    def inspect(self) -> str:
+        """The steps of the last call's program, as `fp8-run --inspect` lists them."""
+        return _called(self._programs.last_entry).program.listing
+
+    def synchronize(self) -> None:
+        """Raises the IndexError of any call on a GPU that has not reported its own yet."""
+        with self._programs.lock:
+            self._programs.check()
+
+    def refresh(self) -> None:
+        """Unloads programs and weights, so that the next call sees even an uncounted change."""
+        with self._programs.lock:
+            self._programs.forget()
+
+    def train(self, mode: bool = True) -> Self:
+        self.original.train(mode)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original.load_state_dict(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "original" not in vars(self):
+            raise AttributeError(name)
+        value = getattr(self.original, name)
+        if getattr(value, "__self__", None) is self.original:
+            hint = "fp8c.generate" if name == "generate" else "a module whose forward calls it"
+            raise AttributeError(
+                f"only forward is compiled, and {name}() would run in PyTorch. Use {hint}, or ask"
+                f" for PyTorch with .original.{name}()"
+            )
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.original, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.original, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.original, self._programs.options)
+
+
+def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
+    """Returns a module that computes what `module` does, quantized and in parallel.
+
+    The first call with each shape compiles a program, or finds it in the cache on disk. `module`
+    stays as it is, and later changes to its weights are picked up.
+
+    recipe: "tensorwise" (the default), "rowwise" or "none"; or a dict from globs of layers to
+        recipes.
+    skip: globs of layers to leave unquantized.
+    mesh: such as {"dp": 2, "tp": 2}, or a DeviceMesh.
+    plan: "auto", or a dict from globs of layers to "colwise", "rowwise" or "replicated".
+    sequence_parallel, global_scales, fuse: as fp8-compile's flags.
+    target: "cpu", "sm_89", "sm_90" or "sm_100". By default it follows the tensors' device.
+    weights, device: for a module on the meta device, a safetensors file or a Hugging Face folder,
+        and the device of inputs and outputs.
+    dump_dir: where to write the IR after each stage.
+    check_finite: stop at the first NaN or infinity, naming its layer.
+    threads, timeout: the CPU threads to use, and the seconds that a rank waits for another.
+    """
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"fp8c.compile takes a torch.nn.Module, not a {type(module).__name__}")
+    if isinstance(module, CompiledModule):
+        module = module.original
+    for path, part in module.named_modules():
+        if isinstance(part, CompiledModule):
+            raise ValueError(f"'{path}' is compiled already; put its .original in its place")
+    parsed = Options.parse(options)
+    device_of(module, parsed)
+    return CompiledModule(module, parsed)
+
+
+def report(model: torch.nn.Module) -> dict[str, Any]:
+    """The compiler's report on the program that last ran for `model`, compiled or generating."""
+    if isinstance(model, CompiledModule):
+        return model.report()
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"fp8c.report takes a torch.nn.Module, not a {type(model).__name__}")
+    return copy.deepcopy(_called(last_entries.get(model)).report)
+
+
+def _called(entry: Entry | None) -> Entry:
+    if entry is None:
+        raise RuntimeError("there is no program yet: the first call compiles it")
+    return entry

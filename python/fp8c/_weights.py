@@ -1,0 +1,94 @@
+"""A module's weights: where they are, how the runtime gets them, and whether they have changed."""
+
+import ctypes
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
+from typing import Self
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from ._native import runtime
+from ._options import Options
+
+_SAMPLE_BYTES = 32
+
+
+def stored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters and persistent buffers, under all their names."""
+    tensors: dict[str, torch.Tensor] = dict(module.named_parameters(remove_duplicate=False))
+    for path, owner in module.named_modules(remove_duplicate=False):
+        for name, buffer in owner.named_buffers(path, recurse=False, remove_duplicate=False):
+            if name.rpartition(".")[2] not in owner._non_persistent_buffers_set:
+                tensors[name] = buffer
+    return tensors
+
+
+def device_of(module: torch.nn.Module, options: Options) -> torch.device | None:
+    """Where inputs and outputs belong, or None if only the inputs can tell. Checks the weights."""
+    examples: dict[torch.device, str] = {}
+    for name, tensor in stored_tensors(module).items():
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(f"'{name}' is a {type(tensor).__name__}; weights must be plain tensors")
+        if torch.nn.parameter.is_lazy(tensor):
+            raise ValueError(f"'{name}' has no shape yet; call the lazy module once first")
+        examples.setdefault(tensor.device, name)
+
+    without_values = examples.pop(torch.device("meta"), None)
+    if without_values and not options.weights:
+        raise ValueError(f"'{without_values}' is on the meta device; give its values with weights=")
+    if options.weights and not without_values:
+        raise ValueError("weights= is for a module on the meta device, but this one has its own")
+    if options.device:
+        return torch.empty(0, device=options.device).device  # "cuda" gains its number.
+    if len(examples) > 1:
+        places = " and ".join(f"'{name}' is on {device}" for device, name in examples.items())
+        raise ValueError(f"{places}; move the module to one device, or name one with device=")
+    return next(iter(examples), None)
+
+
+def lend(tensors: Mapping[str, torch.Tensor], options: Options) -> runtime.Weights:
+    """Tensors on the meta device are left for the runtime to read from `weights=`."""
+    # Detached, a tensor keeps its memory whatever becomes of the parameter.
+    given = {name: each.detach().contiguous() for name, each in tensors.items() if not each.is_meta}
+    for device in {each.device for each in given.values() if each.is_cuda}:
+        torch.cuda.synchronize(device)
+    capsules = {name: to_dlpack(each) for name, each in given.items()}
+    return runtime.Weights(capsules, options.weights, lend=True)
+
+
+class Values:
+    """Notices that tensors were written or moved, quickly enough to ask before every call.
+
+    PyTorch counts writes, except those through `.data` or NumPy and those to tensors made under
+    `inference_mode`. For their sake, the first bytes of each tensor on the CPU are compared too.
+    """
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        self.tensors = [each for each in tensors if _has_memory(each)]
+        self._counted = [each for each in self.tensors if not each.is_inference()]
+        # While these live, no other tensor can take an address, and the samples can be read.
+        self._storages = [each.untyped_storage() for each in self.tensors]
+        self._samples = [_sample(each) for each in self.tensors if each.is_cpu]
+        self._addresses = list(map(torch.Tensor.data_ptr, self.tensors))
+        self._versions = list(map(attrgetter("_version"), self._counted))
+        self._sampled = b"".join(self._samples)
+
+    def are_current(self) -> bool:
+        return (
+            list(map(torch.Tensor.data_ptr, self.tensors)) == self._addresses
+            and list(map(attrgetter("_version"), self._counted)) == self._versions
+            and b"".join(self._samples) == self._sampled
+        )
+
+    def watches_the_same(self, other: Self) -> bool:
+        return list(map(id, self.tensors)) == list(map(id, other.tensors))
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.data_ptr() != 0 and tensor.numel() > 0
+
+
+def _sample(tensor: torch.Tensor) -> memoryview:
+    size = min(_SAMPLE_BYTES, tensor.nbytes if tensor.is_contiguous() else tensor.element_size())
+    return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr()))

@@ -1,0 +1,80 @@
+"""Gives the package's tests a cache of their own, and runs those that take `target` on the CPU
+and on a simulated sm_90."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import fp8c
+import pytest
+import torch
+from fp8c import _code, _compiler
+
+SIMULATOR = Path(fp8c.__file__).parents[2] / "simulator"
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def shared_cache(tmp_path_factory, monkeypatch):
+    """One for the whole run. FP8C_CACHE_DIR, if it is set, keeps the programs for another."""
+    folder = Path(os.environ.get("FP8C_CACHE_DIR") or tmp_path_factory.getbasetemp() / "cache")
+    monkeypatch.setenv("FP8C_CACHE_DIR", str(folder))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture
+def cache(shared_cache, tmp_path, monkeypatch):
+    """An empty one, for a test that counts compilations."""
+    monkeypatch.setenv("FP8C_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The flags of each run of the compiler."""
+    runs, compile_program = [], _compiler.compile_program
+
+    def counted(mlir, flags, *rest):
+        runs.append(flags)
+        return compile_program(mlir, flags, *rest)
+
+    monkeypatch.setattr(_compiler, "compile_program", counted)
+    return runs
+
+
+@pytest.fixture
+def simulator(shared_cache, monkeypatch):
+    """Makes target="sm_90" run on the simulator, which needs the LLVM IR of each program."""
+    if torch.cuda.is_available():
+        pytest.skip("a process cannot use both the simulator and a real GPU")
+    kernels, compile_program = shared_cache / "kernels", _compiler.compile_program
+    kernels.mkdir(exist_ok=True)
+
+    def keeping_kernels(mlir, flags, output, dump_dir=None):
+        with tempfile.TemporaryDirectory() as scratch:
+            dump_dir = dump_dir or Path(scratch)
+            report = compile_program(mlir, flags, output, dump_dir)
+            if (dump_dir / "kernels.ptx").exists():
+                name = _code.file_digest(dump_dir / "kernels.ptx")[:16]
+                for suffix in ".ll", ".ptx":
+                    shutil.copyfile(dump_dir / f"kernels{suffix}", kernels / f"{name}{suffix}")
+        return report
+
+    monkeypatch.setattr(_compiler, "compile_program", keeping_kernels)
+    monkeypatch.setenv("FP8RT_CUDA_LIBRARIES", str(SIMULATOR))
+    monkeypatch.setenv("FP8SIM_KERNELS", str(kernels))
+    return "sm_90"
+
+
+@pytest.fixture(params=["cpu", "sim_90"])
+def target(request):
+    """What to pass as `target=`. Tensors stay on the CPU."""
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("simulator")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
