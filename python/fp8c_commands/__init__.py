@@ -46,7 +46,7 @@ def _become(command: str) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     try:
         require_libraries(program)
-        os.execv(program, [program, *sys.argv[1:]])
+        os.execv(program, [str(program), *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"{command}: error: {error}")
 
