@@ -1,4 +1,4 @@
-"""Runs the conformance suites, the execution tests and the benchmarks on a GPU."""
+"""Runs the conformance suites, the tests and the benchmarks on a GPU."""
 
 import argparse
 import contextlib
@@ -19,9 +19,10 @@ from gpus import Gpus, find_gpus, sharing_environment
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("FP8_BUILD_DIR", ROOT / "build"))
 # Each part must end when this share of the time is up. It inherits what the earlier ones left.
-PARTS = {"conformance": 0.2, "tests": 0.62, "bench": 1.0}
+PARTS = {"conformance": 0.18, "python": 0.3, "tests": 0.66, "bench": 1.0}
 GRACE_SECONDS = 10
 LOG_LIMIT = 1 << 20
+ONLY_OUR_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 @dataclass
@@ -128,6 +129,11 @@ class Check:
         ranks = [suites("sm_89_apart Nccl2", meet | sharing_environment(r, 2)) for r in range(2)]
         self.can_share_a_gpu = self.run("conformance, shared GPU", ranks, deadline).passed
 
+    def python(self, deadline: float) -> None:
+        words: list[str | Path] = [sys.executable, "-m", "pytest", "test/python/test_cuda.py"]
+        words += ["--quiet", "-rfEs", "--tb=short", f"--basetemp={self.scratch / 'python'}"]
+        self.run("Python package", [Command(words, ONLY_OUR_PLUGINS)], deadline)
+
     def tests(self, deadline: float) -> None:
         # Starting CUDA takes most of a test's time, and each worker holds a context.
         workers = min(len(os.sched_getaffinity(0)), 12)
@@ -136,8 +142,7 @@ class Check:
         words += ["--quiet", "-rfEs", "--tb=short", f"--basetemp={self.scratch / 'pytest'}"]
         # Otherwise the tests of two ranks would spend everyone's time on their timeouts.
         words += [] if self.can_share_a_gpu else ["--no-gpu-sharing"]
-        only_our_plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        self.run("execution tests", [Command(words, only_our_plugins)], deadline)
+        self.run("execution tests", [Command(words, ONLY_OUR_PLUGINS)], deadline)
 
     def bench(self, deadline: float) -> None:
         words: list[str | Path] = [sys.executable, "-u", "bench/gpu.py", BUILD, self.programs]

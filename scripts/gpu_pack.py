@@ -19,10 +19,13 @@ BUILD = Path(os.environ.get("FP8_BUILD_DIR", ROOT / "build"))
 NAME, ARCH, LIMIT_MIB = "fp8c-gpu-check", "sm_90", 50
 
 SOURCES = ["bench", "docs/gpu-check.md", "examples", "pyproject.toml", "scripts"]
-SOURCES += ["test/data", "test/e2e"]
+SOURCES += ["test/data", "test/e2e", "test/python"]
 EXECUTABLES = ["bin/fp8-run", "test/runtime-test"]
+MODULE = "python/fp8c/_runtime.abi3.so"
 PACKAGES = ["safetensors", "torchao", "pytest", "pytest-xdist"]
-PACKAGES += ["execnet", "iniconfig", "packaging", "pluggy", "pygments"]
+PACKAGES += ["execnet", "iniconfig", "packaging", "pluggy", "pygments", "tqdm"]
+# Our module runs on any of them, through nanobind's back end for that version.
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 # The driver and NVIDIA's libraries load into our processes, and need the machine's own.
 SYSTEM_LIBRARIES = {"libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6"}
 
@@ -51,6 +54,32 @@ def add_runtime(build: Path) -> None:
         # Unlike LD_LIBRARY_PATH, this keeps our libraries away from PyTorch.
         subprocess.check_call(["patchelf", "--set-rpath", "$ORIGIN/../lib", destination])
     copy(BUILD / "test/runtime/kernels", build / "test/runtime/kernels")
+
+
+def add_fp8c(build: Path, scratch: Path) -> None:
+    """The package, and in place of its compiler a cache of the programs that its test needs."""
+    for name in "fp8c", "fp8c_commands":
+        copy(ROOT / "python" / name, build / "python" / name)
+    for name in "bin", "lib":
+        (build / "python/fp8c" / name).symlink_to(f"../../{name}")
+    copy(BUILD / MODULE, build / MODULE)
+    subprocess.check_call(["patchelf", "--set-rpath", "$ORIGIN/../../lib", build / MODULE])
+
+    environment = os.environ | {"FP8C_CACHE_DIR": str(scratch / "cache")}
+    test = ROOT / "test/python/test_cuda.py"
+    if subprocess.call([sys.executable, "-m", "pytest", test, "--quiet"], env=environment):
+        sys.exit(f"gpu-check: {test.name} fails on the simulator, so programs may be missing")
+    copy(scratch / "cache", build / "cache")
+
+
+def add_nanobind_backends(site: Path, scratch: Path) -> None:
+    backend = f"nanobind-backend=={importlib.metadata.version('nanobind-backend')}"
+    for version in PYTHONS:
+        folder = scratch / f"backend-{version}"
+        options = ["--quiet", "--only-binary=:all:", "--platform=manylinux_2_28_x86_64"]
+        options += [f"--python-version={version}", f"--target={folder}", "--no-compile"]
+        subprocess.check_call([sys.executable, "-m", "pip", "install", *options, backend])
+        shutil.copytree(folder, site, dirs_exist_ok=True)
 
 
 def add_programs(programs: Path, packed: Path) -> None:
@@ -83,7 +112,9 @@ def pack(archive: Path, programs: Path | None, scratch: Path) -> None:
         copy(ROOT / name, top / name)
     add_runtime(top / "build")
     add_programs(programs, top / "build/packed")
+    add_fp8c(top / "build", scratch)
     add_packages(top / "site")
+    add_nanobind_backends(top / "site", scratch)
 
     draft = scratch / "archive"
     subprocess.check_call(["tar", "-I", "xz -3 -T0", "-cf", draft, "-C", scratch, NAME])

@@ -10,14 +10,16 @@ import tempfile
 import venv
 from pathlib import Path
 
-from gpu_pack import BUILD, EXECUTABLES, NAME, PACKAGES, libraries_of
+from gpu_pack import BUILD, EXECUTABLES, MODULE, NAME, PACKAGES, libraries_of
 
 
 def make_bare_python(folder: Path) -> None:
     """Like the present one, less the packages that the archive has to bring."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib"))
-    packed = {file.parts[0] for name in PACKAGES for file in importlib.metadata.files(name) or []}
+    packed = {"fp8c-build.pth"}
+    for name in [*PACKAGES, "nanobind-backend"]:
+        packed |= {file.parts[0] for file in importlib.metadata.files(name) or []}
     for entry in site.iterdir():
         if entry.name not in packed:
             (folder / site.relative_to(sys.prefix) / entry.name).symlink_to(entry)
@@ -26,11 +28,13 @@ def make_bare_python(folder: Path) -> None:
 def rehearse(archive: Path, options: list[str], scratch: Path) -> int:
     subprocess.check_call(["tar", "-xf", archive, "-C", scratch])
     top = scratch / NAME
-    for name in EXECUTABLES:
+    for name in [*EXECUTABLES, MODULE]:
         for library in libraries_of(top / "build" / name).values():
             if not library.is_relative_to(top):
                 sys.exit(f"gpu-check: the archive's {name} loads {library} from outside")
     make_bare_python(scratch / "python")
+    # The package's tests look for the simulator in the package's build tree.
+    (top / "build/simulator").symlink_to(BUILD / "simulator")
     environment = {
         "PATH": f"{scratch / 'python/bin'}:{os.defpath}",
         "HOME": str(scratch),
