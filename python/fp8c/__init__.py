@@ -5,6 +5,7 @@ y = model(x)
 """
 
 from ._compiler import CompileError
+from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report
 from .generation import generate
 from .importer import UnsupportedError
@@ -15,6 +16,7 @@ __all__ = [
     "RecompileWarning",
     "UnsupportedError",
     "compile",
+    "export",
     "generate",
     "report",
 ]

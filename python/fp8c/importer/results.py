@@ -20,7 +20,7 @@ def describe(result: Any, add_output: Callable[[str, torch.Tensor], str], path: 
         return {"output": add_output(path or "out0", result)}
     if _is_plain(result):
         return {"value": result}
-    if _is_key_value_cache(result):
+    if is_key_value_cache(result):
         return {"value": None}
 
     kind = type(result)
@@ -44,7 +44,9 @@ def describe(result: Any, add_output: Callable[[str, torch.Tensor], str], path: 
             " in tuples, lists, dicts or dataclasses"
         )
     if _find_type(*tree["type"]) is not kind:
-        raise Refusal(f"the result's class {kind.__qualname__} must be defined at a file's top level")
+        raise Refusal(
+            f"the result's class {kind.__qualname__} must be defined at a file's top level"
+        )
     prefix = path and f"{path}."
     tree["items"] = [describe(each, add_output, f"{prefix}{key}") for key, each in children.items()]
     return tree
@@ -66,7 +68,7 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
-def _is_key_value_cache(value: Any) -> bool:
+def is_key_value_cache(value: Any) -> bool:
     caches = sys.modules.get("transformers.cache_utils")
     return caches is not None and isinstance(value, caches.Cache)
 

@@ -1,0 +1,70 @@
+"""`fp8c.export`: a module as files for `fp8-compile` and `fp8-run`."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from .importer import Signature, import_module
+
+
+def export(
+    module: torch.nn.Module,
+    args: Sequence[Any] | torch.Tensor,
+    path: str | os.PathLike[str],
+    kwargs: Mapping[str, Any] | None = None,
+) -> Signature:
+    """Writes `module(*args, **kwargs)` as MLIR to `path`, and its weights to a file beside it.
+
+    That file has the suffix `.safetensors`. A module on the meta device has no weights to write,
+    which is said in a warning. After an error, older files are as they were.
+
+    Returns the names, shapes and dtypes of the program's inputs, weights and outputs.
+    """
+    program = Path(path)
+    weights = program.with_suffix(".safetensors")
+    if weights == program:
+        raise ValueError(f"'{program}' is where the weights would go; name a .mlir file")
+    if not program.parent.is_dir():
+        raise FileNotFoundError(f"cannot write '{program}': there is no folder '{program.parent}'")
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    mlir, signature = import_module(module, args, kwargs)
+    tensors = _find_tensors(module, signature)
+
+    with tempfile.TemporaryDirectory(dir=program.parent) as folder:
+        new_program, new_weights = Path(folder, program.name), Path(folder, weights.name)
+        new_program.write_text(mlir)
+        if absent := [name for name, tensor in tensors.items() if tensor.is_meta]:
+            message = f"'{absent[0]}' is on the meta device, so '{weights}' is not written"
+            warnings.warn(f"{message}; give fp8-run --weights the model's own files", stacklevel=2)
+        else:
+            save_file(_separate(tensors), new_weights)
+            new_weights.chmod(new_program.stat().st_mode)  # safetensors makes its files private.
+            new_weights.replace(weights)
+        new_program.replace(program)
+    return signature
+
+
+def _find_tensors(module: torch.nn.Module, signature: Signature) -> dict[str, torch.Tensor]:
+    """The weights, and the first value of each state."""
+    paths = {each.name: each.path for each in signature.weights}
+    paths |= {each.name: each.path for each in signature.state if each.path}
+    parts = {name: path.rpartition(".") for name, path in paths.items()}
+    return {name: getattr(module.get_submodule(at), key) for name, (at, _, key) in parts.items()}
+
+
+def _separate(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """safetensors takes only dense tensors that share no memory. Copies just the others."""
+    seen: set[int] = set()
+    separate = {}
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().contiguous()
+        memory = tensor.untyped_storage().data_ptr()
+        separate[name] = tensor.clone() if memory in seen else tensor
+        seen.add(memory)
+    return separate

@@ -1,0 +1,256 @@
+"""Turns the graph of `torch.export` into `Node`s that the table can lower.
+
+On the way, subgraphs are inlined, writes in place become pure ops, and ops outside the table are
+decomposed. What cannot be imported becomes a REFUSED node, which is an error only if it is needed.
+"""
+
+import functools
+import operator
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from .attention import recover_attention, split_mask
+from .decompositions import Recorder, find_decomposition, on_meta_device
+from .errors import Place, Refusal
+from .graph import LITERAL, REFUSED, Node, aten, substitute
+from .ops import find_rule
+from .places import place_of
+from .syntax import Type
+from .views import Cell, as_steps, convert
+
+_HIGHER = torch.ops.higher_order
+
+
+class Traced:
+    """A tensor of the model: its cell, and a tensor without data that has its layout."""
+
+    def __init__(self, cell: Cell, example: torch.Tensor) -> None:
+        self.cell, self.example = cell, example
+
+
+class Call(NamedTuple):
+    op: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    example: Any
+    """What PyTorch gave: a tensor without data, or a sequence of them."""
+
+
+class Flattener:
+    def __init__(self, custom_ops: Container[Any]) -> None:
+        self.custom_ops = custom_ops
+        self.effects: list[Node] = []
+        """The calls of custom ops, in order."""
+        self.place = Place()
+        self._decomposing: list[Any] = []
+        self._split_mask = functools.cache(split_mask)
+
+    def run(self, graph: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+        values: dict[fx.Node, Any] = {}
+        remaining = iter(arguments)
+        *body, output = graph.graph.nodes
+        for node in body:
+            if node.op == "placeholder":
+                values[node] = next(remaining)
+            elif node.op == "get_attr":
+                values[node] = operator.attrgetter(node.target)(graph)
+            else:
+                self.place = place_of(node) or self.place
+                args, kwargs = substitute([node.args, node.kwargs], fx.Node, values.__getitem__)
+                values[node] = self._run_call(Call(node.target, args, kwargs, node.meta.get("val")))
+        return list(substitute(output.args[0], fx.Node, values.__getitem__))
+
+    def _run_call(self, call: Call) -> Any:
+        op, args = call.op, call.args
+        if op is operator.getitem and isinstance(args[0], list):
+            return args[0][args[1]]
+        if op is _HIGHER.wrap_with_autocast:  # Each op's result shows what autocast did to it.
+            return self.run(args[4], args[5:])
+        if op is _HIGHER.wrap_with_set_grad_enabled:
+            results = self.run(args[1], args[2:])
+            return results if args[0] else substitute(results, Traced, self._detach)
+        return self.apply(call)
+
+    def _detach(self, x: Traced) -> Any:
+        return self.apply(Call(aten.detach.default, [x], {}, x.example))
+
+    def apply(self, call: Call) -> Any:
+        """Gives a `Traced`, or a list of them, for each tensor of `call.example`."""
+        try:
+            return self._apply(call)
+        except Refusal as refusal:
+            if self._decomposing:
+                raise
+            return self._refuse(call, str(refusal))
+
+    def _apply(self, call: Call) -> Any:
+        op = call.op
+        if not isinstance(op, torch._ops.OpOverload):
+            raise Refusal(f"{op.__name__} is not supported")
+        if call.example is None and not op._schema.is_mutable:  # An assertion about types.
+            return None
+        if not _is_static(call.example):
+            raise Refusal(f"{self._name(op)} gives a shape or a Python number that depends on data")
+        call = call._replace(args=_with_defaults(op, call.args))
+        if op._schema.is_mutable:
+            return self._write(call)
+        args, kwargs = substitute([call.args, call.kwargs], Traced, _read)
+        types = [_type_of(each) for each in _tensors(call.example)]
+
+        if args and isinstance(args[0], Node) and types:
+            source = call.args[0]
+            if steps := as_steps(op, args[0], args[1:], types[0], self.place):
+                is_view = torch._C._is_alias_of(source.example, call.example)
+                return Traced(source.cell.view(steps) if is_view else Cell(steps), call.example)
+        if op is aten.scaled_dot_product_attention.default:
+            scale = kwargs.get("scale")
+            node = recover_attention(args, scale, types[0], self.place, self._split_mask)
+            return Traced(Cell(node), call.example)
+
+        node = Node(op, tuple(args), types, self.place, kwargs)
+        if op in self.custom_ops:
+            self.effects.append(node)
+        elif not find_rule(op):
+            try:
+                return self._decompose(call)
+            except Refusal:
+                if not node.is_constant:  # Otherwise PyTorch can compute it now.
+                    raise
+        return self._results(node, call)
+
+    def _results(self, node: Node, call: Call) -> Any:
+        if not isinstance(call.example, list | tuple):
+            return Traced(Cell(node), call.example)
+        return [
+            Traced(Cell(Node(operator.getitem, (node, i), [_type_of(each)], self.place)), each)
+            for i, each in enumerate(call.example)
+        ]
+
+    def _write(self, call: Call) -> Any:
+        """Applies the pure twin of an in-place op, and stores its result."""
+        name, overload = call.op.overloadpacket.__name__, call.op._overloadname
+        twin = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+        pure = getattr(getattr(aten, twin, None), overload, None)
+        if call.op.namespace != "aten" or twin == name or not pure or pure._schema.is_mutable:
+            return self._decompose(call)
+        target = call.args[0]
+        if torch.Tag.inplace_view in call.op.tags:
+            return self._apply(call._replace(op=pure))
+        result = self._apply(call._replace(op=pure, example=_blank(call.example)))
+        target.cell.write(result.cell.read(), self.place)
+        return target
+
+    def _decompose(self, call: Call) -> Any:
+        decomposition = find_decomposition(call.op)
+        if not decomposition or call.op in self._decomposing:
+            raise Refusal(f"{self._name(call.op)} is not supported")
+        traced: dict[torch.Tensor, Traced] = {}
+
+        def stand_in(x: Traced) -> torch.Tensor:
+            blank = _blank(x.example)
+            traced[blank] = Traced(x.cell, blank)
+            return blank
+
+        def find(tensor: torch.Tensor) -> Traced:
+            if tensor not in traced:
+                if tensor.is_meta:  # Made from Python's numbers, which the meta device has lost.
+                    raise Refusal(f"{self._name(call.op)} is not supported")
+                literal = Node(LITERAL, (tensor,), [_type_of(tensor)], self.place)
+                traced[tensor] = Traced(Cell(literal), tensor)
+            return traced[tensor]
+
+        def record(op: Any, args: Any, kwargs: Any, example: Any) -> None:
+            args, kwargs = substitute([args, kwargs], torch.Tensor, find)
+            results = self._apply(Call(op, args, kwargs, example))
+            flat = results if isinstance(results, list) else [results]
+            traced.update(zip(_tensors(example), flat, strict=False))
+
+        args, kwargs = substitute([self._autocast(call), call.kwargs], Traced, stand_in)
+        self._decomposing.append(call.op)
+        try:
+            with Recorder(record):
+                results = decomposition(*args, **on_meta_device(kwargs))
+            results = substitute(results, torch.Tensor, find)
+        except RuntimeError as error:  # It needs the data, or a real device.
+            raise Refusal(f"{self._name(call.op)} is not supported") from error
+        finally:
+            self._decomposing.pop()
+        if isinstance(results, list):
+            return list(map(self._conform, results, call.example))
+        return self._conform(results, call.example)
+
+    def _conform(self, x: Traced, example: torch.Tensor) -> Traced:
+        is_alike = x.example.dtype == example.dtype
+        cell = x.cell if is_alike else Cell(convert(x.cell.read(), example.dtype, self.place))
+        return Traced(cell, example)
+
+    def _autocast(self, call: Call) -> Any:
+        """The arguments as autocast passes them on: floats have the type of the result."""
+        results = _tensors(call.example)
+        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+        is_listed = any(has_kernel(call.op.name(), f"Autocast{each}") for each in ("CPU", "CUDA"))
+        if not is_listed or not results or not results[0].is_floating_point():
+            return call.args
+
+        def cast(x: Traced) -> Traced:
+            is_float = x.example.is_floating_point()
+            return self._conform(x, _blank(x.example).to(results[0].dtype)) if is_float else x
+
+        return substitute(call.args, Traced, cast)
+
+    def _refuse(self, call: Call, cause: str) -> Any:
+        used: list[Node] = []
+        substitute([call.args, call.kwargs], Traced, lambda x: used.append(x.cell.read()))
+        # What follows from a shape that depends on data is no problem of its own.
+        is_sequel = any(not each.types for each in used)
+        is_static = _is_static(call.example) and call.example is not None
+        types = [_type_of(each) for each in _tensors(call.example)] if is_static else []
+        node = Node(REFUSED, ("" if is_sequel else cause, used), types, self.place)
+        for argument, value in zip(_schema_arguments(call.op), call.args, strict=False):
+            if argument.alias_info and argument.alias_info.is_write:
+                substitute(value, Traced, lambda x: x.cell.spoil(node))
+        return self._results(node, call) if is_static else Traced(Cell(node), call.example)
+
+    def _name(self, op: Any) -> str:
+        """The op that the model called, and not some part of its decomposition."""
+        return str((self._decomposing or [op])[0].overloadpacket)
+
+
+def _read(x: Traced) -> Node:
+    node = x.cell.read()
+    if not node.types:
+        raise Refusal("an operand's shape depends on data")
+    return node
+
+
+def _schema_arguments(op: Any) -> list[Any]:
+    return list(op._schema.arguments) if isinstance(op, torch._ops.OpOverload) else []
+
+
+def _with_defaults(op: Any, args: Sequence[Any]) -> list[Any]:
+    omitted = _schema_arguments(op)[len(args) :]
+    return [*args, *(each.default_value for each in omitted if not each.kwarg_only)]
+
+
+def _tensors(example: Any) -> list[Any]:
+    if isinstance(example, list | tuple):
+        return list(example)
+    return [] if example is None else [example]
+
+
+def _is_static(example: Any) -> bool:
+    return all(
+        isinstance(each, torch.Tensor) and all(isinstance(size, int) for size in each.shape)
+        for each in _tensors(example)
+    )
+
+
+def _type_of(tensor: torch.Tensor) -> Type:
+    return Type(tuple(tensor.shape), tensor.dtype)
+
+
+def _blank(like: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")

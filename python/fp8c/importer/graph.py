@@ -1,0 +1,102 @@
+"""A module's computation as pure ops on static tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .errors import Place
+from .syntax import Shape, Type
+
+aten = torch.ops.aten
+
+SOURCE = "source"
+"""The op of an input, a weight or a state. Its argument is the `Source`."""
+LITERAL = "literal"
+"""The op of a constant. Its argument is the tensor."""
+REFUSED = "refused"
+"""Stands for what cannot be imported. Its arguments are the cause, and the nodes that it uses."""
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: Any
+    args: tuple[Any, ...]
+    types: list[Type]
+    """Of the results. Where an op gives a sequence, `operator.getitem` nodes take it apart."""
+    place: Place
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.operands: list[Node] = list(_find_nodes([*self.args, *self.kwargs.values()]))
+        is_pure = self.op == LITERAL if isinstance(self.op, str) else _is_deterministic(self.op)
+        self.is_constant: bool = is_pure and all(each.is_constant for each in self.operands)
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0].shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.types[0].dtype
+
+    def derive(self, op: Any, *args: Any, shape: Iterable[int], place: Place | None = None) -> Node:
+        """An op on this node and `args` that keeps the dtype."""
+        return Node(op, (self, *args), [Type(tuple(shape), self.dtype)], place or self.place)
+
+
+def _is_deterministic(op: Any) -> bool:
+    """A custom op may keep state, for all we know."""
+    if not isinstance(op, torch._ops.OpOverload):
+        return True
+    return op.namespace in ("aten", "prims") and torch.Tag.nondeterministic_seeded not in op.tags
+
+
+def _find_nodes(items: Iterable[Any]) -> Iterator[Node]:
+    for item in items:
+        if isinstance(item, Node):
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from _find_nodes(item)
+
+
+def substitute(item: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """Replaces each instance of `kind` in nested arguments."""
+    if isinstance(item, kind):
+        return replace(item)
+    if isinstance(item, dict):
+        return {key: substitute(each, kind, replace) for key, each in item.items()}
+    if isinstance(item, list | tuple):
+        return [substitute(each, kind, replace) for each in item]
+    return item
+
+
+def in_order(
+    results: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.operands
+) -> list[Node]:
+    """All that `results` need, each after its operands. Does not recurse: models are deep."""
+    ordered: dict[Node, None] = {}
+    stack = [(node, False) for node in reversed(list(results))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            ordered[node] = None
+        elif node not in ordered:
+            stack += [(node, True), *((each, False) for each in reversed(list(operands(node))))]
+    return list(ordered)
+
+
+def evaluate(constant: Node) -> Any:
+    """Has PyTorch compute a node that depends on no input, weight or state, on the CPU."""
+    values: dict[Node, Any] = {}
+    for node in in_order([constant]):
+        args, kwargs = substitute([node.args, node.kwargs], Node, values.__getitem__)
+        if "device" in kwargs:
+            kwargs |= {"device": "cpu", "pin_memory": False}
+        value = args[0] if node.op == LITERAL else node.op(*args, **kwargs)
+        # The node of an in-place op keeps its tensor's dtype, where the pure op would promote.
+        values[node] = value.to(node.dtype) if isinstance(value, torch.Tensor) else value
+    return values[constant]

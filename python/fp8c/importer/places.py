@@ -1,0 +1,117 @@
+"""Follows where a module is while `torch.export` runs it, and gets it past branches on data."""
+
+import contextlib
+import inspect
+import os
+import traceback
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode
+
+from .errors import Place, Problem
+
+_KEY = "fp8c_place"
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_IMPORTER = os.path.dirname(__file__) + os.sep
+
+_BRANCHES = {"__bool__", "is_nonzero", "equal", "allclose", "__contains__"}
+_READS = {"item", "__int__", "__float__", "__index__", "tolist", "numpy", "__array__"}
+_BRANCH = "a branch depends on the values in a tensor; use torch.where"
+_READ = "the values in a tensor are read into Python; keep computing on tensors"
+_ROPE = (
+    "dynamic RoPE scaling (rope_type 'dynamic' or 'longrope') branches on the positions;"
+    " configure a static rope_type, such as 'default', 'linear' or 'yarn'"
+)
+
+
+@contextlib.contextmanager
+def keeping_places() -> Iterator[None]:
+    """Has an export keep our places, instead of its stack traces, which are slow to make."""
+    before, fx.config.do_not_emit_stack_traces = fx.config.do_not_emit_stack_traces, True
+    try:
+        with fx.traceback.preserve_node_meta():
+            yield
+    finally:
+        fx.config.do_not_emit_stack_traces = before
+
+
+def place_of(node: fx.Node) -> Place | None:
+    place: Place | None = node.meta.get("custom", {}).get(_KEY)
+    return place
+
+
+class Observer(TorchFunctionMode):
+    """Marks each traced op with its place.
+
+    Where the module needs a tensor's values, the observer notes a problem and makes up an answer,
+    so that one trace finds all such places.
+    """
+
+    def __init__(self, paths: dict[torch.nn.Module, str]) -> None:
+        super().__init__()
+        self.paths = {id(module): path for module, path in paths.items()}
+        self.problems: list[Problem] = []
+        self._visits: Counter[Place] = Counter()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name == "__get__" and func.__self__.__name__ in ("shape", "dtype", "device", "ndim"):
+            return func(*args)
+        place = self.locate(traceback.walk_stack(inspect.currentframe()))
+        if (name in _BRANCHES or name in _READS) and _is_unknown(args):
+            self.note(_BRANCH if name in _BRANCHES else _READ, place)
+            return self._make_up(name, args[0], place)
+        with fx.traceback.annotate({_KEY: place}):
+            return func(*args, **(kwargs or {}))
+
+    def note(self, cause: str, place: Place) -> None:
+        is_rope = os.path.basename(place.file) == "modeling_rope_utils.py"
+        self.problems.append(Problem(_ROPE if is_rope else cause, place))
+
+    def note_failure(self, error: Exception) -> None:
+        """Notes an error that stopped the trace, if data is to blame."""
+        if isinstance(error, GuardOnDataDependentSymNode):
+            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+            self.note("a branch or a shape depends on the values in a tensor", self.locate(frames))
+
+    def locate(self, frames: Iterable[tuple[FrameType, int]]) -> Place:
+        """The innermost module, and the innermost line that is not PyTorch's if there is one."""
+        module = own_line = torch_line = None
+        for frame, line in frames:
+            file = frame.f_code.co_filename
+            if file.startswith(_IMPORTER):
+                continue
+            if not file.startswith(_TORCH):
+                own_line = own_line or (file, line)
+            elif frame.f_code.co_name == "forward":
+                torch_line = torch_line or (file, line)
+            elif frame.f_code.co_name == "_call_impl":
+                path = self.paths.get(id(frame.f_locals["self"]))
+                module = path if module is None else module
+                if path == "":  # What lies further out is the caller's.
+                    break
+            if module is not None and own_line:
+                break
+        return Place(module or "", *(own_line or torch_line or ("", 0)))
+
+    def _make_up(self, name: str, tensor: torch.Tensor, place: Place) -> Any:
+        self._visits[place] += 1
+        if name in _BRANCHES:
+            return self._visits[place] % 2 == 0  # Whichever answer ends a loop comes soon.
+        if name in ("__int__", "__index__", "__float__"):
+            return 1.0 if name == "__float__" else 1
+        with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+            made_up = torch.full(tensor.shape, self._visits[place] % 2, dtype=tensor.dtype)
+            return getattr(made_up, name)()
+
+
+def _is_unknown(args: Any) -> bool:
+    """PyTorch remembers the values of single numbers that were made in Python."""
+    fakes = [each for each in args if isinstance(each, torch._subclasses.FakeTensor)]
+    return any(each.constant is None for each in fakes)

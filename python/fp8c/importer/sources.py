@@ -1,0 +1,100 @@
+"""The tensors that a module's computation starts from."""
+
+import contextlib
+import enum
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+
+class Kind(enum.Enum):
+    INPUT = "input"
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+    CONSTANT = "constant"
+    """A non-persistent buffer, or a tensor that is a plain attribute."""
+
+
+@dataclass(eq=False)
+class Source:
+    kind: Kind
+    tensor: torch.Tensor
+    paths: list[str] = field(default_factory=list)
+    """An input's name, or every path that leads from the module to the tensor."""
+    leaf: int = -1
+    """An input's index among the leaves of the arguments."""
+    slots: list[tuple[torch.nn.Module, str]] = field(default_factory=list)
+    """The modules that hold the tensor, each with its attribute."""
+
+
+def find_inputs(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Source]:
+    """Names inputs after the parameters of `forward`: `x`, `pair.0`, `batch.ids`."""
+    positional = [
+        each.name
+        for each in inspect.signature(module.forward).parameters.values()
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
+    names = [positional[i] if i < len(positional) else f"arg{i}" for i in range(len(args))]
+    inputs: dict[str, Source] = {}
+    leaves, _ = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
+    for leaf, ((group, *keys), value) in enumerate(leaves):
+        if isinstance(value, torch.Tensor):
+            first, *rest = (astuple(key)[0] for key in keys)
+            is_keyword = group == pytree.SequenceKey(1)
+            name = ".".join(map(str, [first if is_keyword else names[first], *rest]))
+            name = unused_name(name, inputs)
+            inputs[name] = Source(Kind.INPUT, value, [name], leaf)
+    return list(inputs.values())
+
+
+def unused_name(name: str, taken: Any) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def find_held_tensors(module: torch.nn.Module) -> list[Source]:
+    """Parameters, buffers and tensor attributes. Tied ones are one source."""
+    sources: dict[torch.Tensor, Source] = {}
+    for kind in (Kind.PARAMETER, Kind.BUFFER, Kind.CONSTANT):
+        for path, owner in module.named_modules(remove_duplicate=False):
+            for name, tensor in _held(owner, kind).items():
+                if isinstance(tensor, torch.Tensor):
+                    source = sources.setdefault(tensor, Source(kind, tensor))
+                    source.paths.append(f"{path}.{name}" if path else name)
+                    source.slots.append((owner, name))
+    return list(sources.values())
+
+
+def _held(module: torch.nn.Module, kind: Kind) -> Mapping[str, Any]:
+    if kind is Kind.PARAMETER:
+        return module._parameters
+    transient = module._non_persistent_buffers_set
+    buffers = module._buffers.items()
+    if kind is Kind.BUFFER:
+        return {name: each for name, each in buffers if name not in transient}
+    return {name: each for name, each in buffers if name in transient} | vars(module)
+
+
+@contextlib.contextmanager
+def holding(module: torch.nn.Module, tensors: Mapping[Source, torch.Tensor]) -> Iterator[None]:
+    """Puts other tensors in a module. Afterwards, undoes that and any assignment to an attribute."""
+    saved = {each: dict(vars(each)) for each in module.modules()}
+    try:
+        for each in saved:
+            vars(each).update(_parameters=dict(each._parameters), _buffers=dict(each._buffers))
+        for source, tensor in tensors.items():
+            for owner, name in source.slots:
+                tables: list[Any] = [owner._parameters, owner._buffers, vars(owner)]
+                next(table for table in tables if name in table)[name] = tensor
+        yield
+    finally:
+        for each, attributes in saved.items():
+            vars(each).clear()
+            vars(each).update(attributes)

@@ -1,0 +1,114 @@
+"""Runs `torch.export` on a module.
+
+What is exported is a wrapper that takes every tensor, weights included, as a flat argument, and
+returns flat results. So nothing needs registering with PyTorch, tied weights stay one tensor, and
+where the module's own tensors are does not matter.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.export import ExportedProgram
+
+from .errors import Place, Problem, Refusal, UnsupportedError
+from .places import Observer, keeping_places
+from .results import Tree, describe, is_key_value_cache
+from .signature import Signature, flatten_arguments
+from .sources import Source, holding, unused_name
+
+
+@dataclass
+class Trace:
+    program: ExportedProgram = field(init=False)
+    """Takes the sources. Gives the outputs, and then the new value of each of `assigned`."""
+    outputs: list[str] = field(default_factory=list)
+    assigned: list[Source] = field(default_factory=list)
+    result: Tree = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+
+class _Wrapper(torch.nn.Module):
+    def __init__(self, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self.run = run
+
+    def forward(self, tensors: Sequence[torch.Tensor]) -> Any:
+        return self.run(tensors)
+
+
+def trace(
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    sources: Sequence[Source],
+    paths: dict[torch.nn.Module, str],
+) -> Trace:
+    leaves, structure = flatten_arguments(args, kwargs)
+    observer = Observer(paths)
+    traced = Trace(problems=observer.problems)
+    _check_arguments(module, leaves)
+
+    def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        given = dict(zip(sources, tensors, strict=True))
+        inputs = {source.leaf: tensor for source, tensor in given.items()}
+        args, kwargs = structure.unflatten([inputs.get(i, each) for i, each in enumerate(leaves)])
+        with holding(module, given):
+            with observer:
+                result = module(*args, **kwargs)
+            assigned = {
+                source: latest
+                for source, tensor in given.items()
+                for owner, name in source.slots
+                if isinstance(latest := getattr(owner, name, None), torch.Tensor)
+                and latest is not tensor
+            }
+        outputs: dict[str, torch.Tensor] = {}
+
+        def add_output(name: str, tensor: torch.Tensor) -> str:
+            name = unused_name(name, [*outputs, Signature.CHECKS])
+            outputs[name] = tensor
+            return name
+
+        try:
+            traced.result = describe(result, add_output)
+        except Refusal as refusal:
+            observer.note(str(refusal), definition_of(module))
+        traced.outputs, traced.assigned = list(outputs), list(assigned)
+        return [*outputs.values(), *assigned.values()]
+
+    try:
+        # With gradients on, the module's own no_grad blocks show in the graph.
+        with torch.inference_mode(False), torch.enable_grad(), keeping_places():
+            traced.program = torch.export.export(
+                _Wrapper(run), (_stand_ins(sources),), strict=False
+            )
+    except Exception as error:
+        observer.note_failure(error)
+        if not observer.problems:
+            raise
+        # After a made-up answer any error may follow.
+        raise UnsupportedError(observer.problems) from None
+    return traced
+
+
+def definition_of(module: torch.nn.Module) -> Place:
+    code = getattr(type(module).forward, "__code__", None)
+    return Place("", code.co_filename, code.co_firstlineno) if code else Place()
+
+
+def _check_arguments(module: torch.nn.Module, leaves: Sequence[Any]) -> None:
+    if any(map(is_key_value_cache, leaves)):
+        cause = "a cache of transformers cannot be an argument; fp8c.generate keeps its own"
+        raise UnsupportedError([Problem(cause, definition_of(module))])
+
+
+def _stand_ins(sources: Sequence[Source]) -> list[torch.Tensor]:
+    """Dense tensors without data, all on one device. That is where autocast has an effect."""
+    devices = [each.tensor.device for each in sources if not each.tensor.is_meta]
+    device = devices[0] if devices else torch.device("cpu")
+    mode = FakeTensorMode()
+    blanks = [torch.empty(x.tensor.shape, dtype=x.tensor.dtype, device="meta") for x in sources]
+    return [FakeTensor(mode, each, device) for each in blanks]
