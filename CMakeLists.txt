@@ -30,7 +30,7 @@ if(FP8_BUILD_COMPILER)
   add_subdirectory(tools/fp8-compile)
 endif()
 
-if(FP8_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+if(FP8_BUILD_PYTHON)
   include(cmake/Python.cmake)
   add_subdirectory(python)
   include(cmake/Package.cmake)

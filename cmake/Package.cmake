@@ -4,6 +4,12 @@
 # In the build tree it is made of links, so that edits need no build.
 set(site ${PROJECT_BINARY_DIR}/python)
 file(MAKE_DIRECTORY ${site}/fp8c)
+file(GLOB entries ${site}/fp8c/*)
+foreach(entry IN LISTS entries)
+  if(IS_SYMLINK ${entry} AND NOT EXISTS ${entry})
+    file(REMOVE ${entry})
+  endif()
+endforeach()
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python python/fp8c/[_a-z]*)
 list(REMOVE_ITEM sources fp8c/__pycache__)
 foreach(source IN LISTS sources ITEMS fp8c_commands)
@@ -17,8 +23,10 @@ set_target_properties(_runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${site}/fp8c)
 # runtime goes in under the one name by which it is loaded.
 install(FILES $<TARGET_FILE:fp8rt> DESTINATION fp8c/lib RENAME $<TARGET_SONAME_FILE_NAME:fp8rt>)
 
+# The two layouts agree, so one RPATH serves both.
 function(fp8_install destination rpath)
-  set_target_properties(${ARGN} PROPERTIES INSTALL_RPATH ${rpath})
+  set_target_properties(${ARGN} PROPERTIES
+    INSTALL_RPATH ${rpath} BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${ARGN} DESTINATION ${destination})
 endfunction()
 

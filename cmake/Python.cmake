@@ -7,3 +7,6 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE
   COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
+
+# The stable ABI of wheel.py-api in pyproject.toml, for builds without pip too.
+set(SKBUILD_SABI_VERSION 3.11)

@@ -117,7 +117,10 @@ def pack(archive: Path, programs: Path | None, scratch: Path) -> None:
     add_nanobind_backends(top / "site", scratch)
 
     draft = scratch / "archive"
-    subprocess.check_call(["tar", "-I", "xz -3 -T0", "-cf", draft, "-C", scratch, NAME])
+    # Root keeps the owners when it unpacks, and fp8c refuses a cache that is another user's.
+    subprocess.check_call(
+        ["tar", "--owner=0", "-I", "xz -3 -T0", "-cf", draft, "-C", scratch, NAME]
+    )
     mebibytes = draft.stat().st_size / 2**20
     if mebibytes > LIMIT_MIB:
         sys.exit(f"gpu-check: the archive has {mebibytes:.1f} MiB, and the limit is {LIMIT_MIB}")

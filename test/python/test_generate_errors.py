@@ -68,6 +68,7 @@ GATED = {"num_key_value_heads": 2, "head_dim": 8, "intermediate_size": 16}
         ("gemma2", GATED, "Gemma2Attention uses a soft cap"),
         ("gpt_oss", GATED | {"num_local_experts": 4}, "GptOssAttention uses attention sinks"),
         ("llama", {"is_causal": False}, "LlamaAttention uses bidirectional attention"),
+        ("doge", {}, "doge computes with its attention mask"),
         ("bloom", {}, "BloomForCausalLM, which bypasses transformers' AttentionInterface"),
         ("lfm2", GATED | {"layer_types": ["conv"]}, "has layers of type conv"),
         ("mamba", {}, "has recurrent state"),

@@ -60,6 +60,12 @@ def attending_to(cache: Cache, config: PreTrainedConfig) -> Iterator[None]:
     token = _cache.set(cache)
     try:
         yield
+    except AttributeError as error:
+        if not isinstance(error.obj, Mask):
+            raise
+        raise NotImplementedError(
+            f"{config.model_type} computes with its attention mask, which generate lacks"
+        ) from error
     finally:
         _cache.reset(token)
         config._attn_implementation = implementation
@@ -94,7 +100,7 @@ def attend(
     unsupported = [
         FEATURES.get(name, f"the argument {name}")
         for name, extra in extras.items()
-        if extra is not None and name not in BYSTANDERS
+        if extra is not None and extra is not False and name not in BYSTANDERS
     ]
     if mask.unsupported:
         unsupported.append(mask.unsupported)
