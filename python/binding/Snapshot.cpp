@@ -80,7 +80,7 @@ private:
     PyObject *container;
     Py_ssize_t length;
 
-    bool holds() const { return Py_ssize_t(nb::len(container)) == length; }
+    bool holds() const { return PyObject_Size(container) == length; }
   };
 
   /// Keeps an object alive, so that no other can take its address.

@@ -24,17 +24,18 @@ def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], 
 
 def key_in_memory(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
     leaves, structure = flatten(args, kwargs)
-    return structure, _modes(), *map(_leaf_key, leaves)
+    modes = torch.get_default_dtype(), _autocast("cpu"), _autocast("cuda")
+    return structure, modes, *map(_leaf_key, leaves)
 
 
-def key_on_disk(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """Objects for a fingerprint. It leaves devices out, since they do not change a program."""
+def key_on_disk(args: Sequence[Any], kwargs: Mapping[str, Any], device: torch.device) -> list[Any]:
+    """Objects for a fingerprint. The device counts only in that it picks the autocast."""
     leaves, spec = flatten_arguments(args, kwargs)
     described = [
         ("tensor", tuple(each.shape), each.dtype) if isinstance(each, torch.Tensor) else [each]
         for each in leaves
     ]
-    return [_structure(spec), _modes(), described]
+    return [_structure(spec), torch.get_default_dtype(), _autocast(device.type), described]
 
 
 def _structure(spec: pytree.TreeSpec) -> tuple[Any, ...]:
@@ -44,19 +45,15 @@ def _structure(spec: pytree.TreeSpec) -> tuple[Any, ...]:
 def _leaf_key(leaf: Any) -> Hashable:
     if isinstance(leaf, torch.Tensor):
         return leaf.shape, leaf.dtype, leaf.device
-    kind = type(leaf)
+    kind: Any = type(leaf)
     if kind in _EXACT:
         return kind, leaf
     # Equality will not do for floats: 0.0 equals -0.0, and NaN equals nothing.
     return leaf.hex() if kind is float else Fingerprint(leaf).hexdigest()
 
 
-def _modes() -> Hashable:
-    return (
-        torch.get_default_dtype(),
-        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
-        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
-    )
+def _autocast(device_type: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
 
 
 def check_devices(

@@ -1,8 +1,9 @@
-"""Compiled programs on disk, shared by a user's processes.
+"""Traces and compiled programs on disk, shared by a user's processes.
 
-An entry is the folder KEY-TOOLS: the key says what the program computes, and TOOLS which compiler
-and PyTorch made it. It appears by a rename, so reading needs no lock. Building takes the key's
-lock, which the system releases however its holder ends.
+An entry is the folder KEY-TOOLS. The key says what it computes. TOOLS says which PyTorch traced it,
+on which kind of device, and which compiler made it; only a machine without a compiler accepts other
+tools than its own. An entry appears by a rename, so reading needs no lock. Making it takes the
+key's lock, which the system releases however its holder ends.
 """
 
 import fcntl
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -23,12 +24,12 @@ from . import _compiler, _native
 from ._code import digest
 from ._native import runtime
 from ._progress import progress
-from .importer import Signature
+from .importer import Imported, Signature
 
-_PROGRAM, _DESCRIPTION = "model.fp8x", "entry.json"
+_PROGRAM, _CONTENTS = "model.fp8x", "contents.json"
+_KEY_DIGITS = 32
 
-Build = Callable[[Path], tuple[Signature, dict[str, Any]]]
-"""Writes a program to a path, and returns its signature and report."""
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,48 @@ class Entry:
     report: dict[str, Any]
 
 
-def fetch(key: str, build: Build, *, rebuild: bool = False) -> Entry:
-    root, key = _root(), key[:32]
+def trace(key: str, device: torch.device, run: Callable[[], Imported], *, renew: bool) -> Imported:
+    """Kept apart from programs, so that trying another recipe or mesh costs no second trace."""
+
+    def make(_: Path) -> Any:
+        mlir, signature = run()
+        return mlir, signature.to_json()
+
+    def load(_: Path, contents: Any) -> Imported:
+        return Imported(contents[0], Signature.from_json(contents[1]))
+
+    return _fetch(_folder("traces", key, f"{torch.__version__} {device.type}"), make, load, renew)
+
+
+def program(
+    key: str,
+    device: torch.device,
+    build: Callable[[Path], tuple[Signature, dict[str, Any]]],
+    *,
+    renew: bool,
+) -> Entry:
+    """`build` writes a program to a path, and returns its signature and report."""
+
+    def make(folder: Path) -> Any:
+        signature, report = build(folder / _PROGRAM)
+        return runtime.Program(folder / _PROGRAM).checksum, signature.to_json(), report
+
+    def load(folder: Path, contents: Any) -> Entry:
+        checksum, signature, report = contents
+        program = runtime.Program(folder / _PROGRAM)
+        if program.checksum != checksum:
+            raise ValueError(f"{folder} holds the program of another entry")
+        return Entry(program, Signature.from_json(signature), report)
+
     compiler = _compiler.identity()
-    if compiler is None:
-        return _newest(root, key)
-    folder = root / f"{key}-{digest(f'{compiler} {torch.__version__}'.encode())[:16]}"
-    if not rebuild and (entry := _read(folder, key)):
-        return entry
-    with _locked(root / "locks" / key):
-        if not rebuild and (entry := _read(folder, key)):
+    folder = _folder("programs", key, f"{torch.__version__} {device.type} {compiler}")
+    if compiler is not None:
+        return _fetch(folder, make, load, renew)
+    others = folder.parent.glob(f"{_key_of(folder)}-*")
+    for other in sorted(others, key=os.path.getmtime, reverse=True):
+        if entry := _read(other, load):
             return entry
-        return _write(folder, key, build)
+    raise FileNotFoundError(f"the program is not in {_root()}, and there is no {_native.COMPILER}")
 
 
 def _root() -> Path:
@@ -65,50 +96,59 @@ def _root() -> Path:
     return root
 
 
-def _newest(root: Path, key: str) -> Entry:
-    for folder in sorted(root.glob(f"{key}-*"), key=os.path.getmtime, reverse=True):
-        if entry := _read(folder, key):
-            return entry
-    raise FileNotFoundError(f"the program is not in {root}, and there is no {_native.COMPILER}")
+def _folder(kind: str, key: str, tools: str) -> Path:
+    return _root() / kind / f"{key[:_KEY_DIGITS]}-{digest(tools.encode())[:16]}"
+
+
+def _key_of(folder: Path) -> str:
+    return folder.name[:_KEY_DIGITS]
+
+
+def _fetch(
+    folder: Path, make: Callable[[Path], Any], load: Callable[[Path, Any], _T], renew: bool
+) -> _T:
+    """`make` may put files into a folder, and returns JSON data. `load` gets both."""
+    if not renew and (found := _read(folder, load)):
+        return found
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    with _locked(folder.parent / f"{_key_of(folder)}.lock"):
+        if not renew and (found := _read(folder, load)):
+            return found
+        return load(folder, _write(folder, make))
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    path.parent.mkdir(mode=0o700, exist_ok=True)
     with path.open("a") as file:
         with progress("waiting for another process to compile"):
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
-def _seal(key: str, program: runtime.Program, contents: Any) -> str:
-    return digest(json.dumps([key, program.checksum, contents]).encode())
+def _seal(folder: Path, text: bytes) -> bytes:
+    return digest(_key_of(folder).encode() + text).encode()
 
 
-def _read(folder: Path, key: str) -> Entry | None:
+def _read(folder: Path, load: Callable[[Path, Any], _T]) -> _T | None:
     """None if the entry is absent or damaged."""
     try:
-        seal, contents = json.loads((folder / _DESCRIPTION).read_bytes())
-        program = runtime.Program(folder / _PROGRAM)
-    except (OSError, ValueError, TypeError, runtime.Error):
+        seal, _, text = (folder / _CONTENTS).read_bytes().partition(b"\n")
+        return load(folder, json.loads(text)) if seal == _seal(folder, text) else None
+    except (OSError, ValueError, runtime.Error):
         return None
-    if seal != _seal(key, program, contents):
-        return None
-    return Entry(program, Signature.from_json(contents["signature"]), contents["report"])
 
 
-def _write(folder: Path, key: str, build: Build) -> Entry:
+def _write(folder: Path, make: Callable[[Path], Any]) -> Any:
     """The caller holds the key's lock."""
-    for left_by_a_crash in folder.parent.glob(f"{key}.*"):
+    prefix = f"{_key_of(folder)}.partial."
+    for left_by_a_crash in folder.parent.glob(f"{prefix}*"):
         shutil.rmtree(left_by_a_crash, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{key}.", dir=folder.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as scratch:
         new = Path(scratch, "new")
         new.mkdir(mode=0o700)
-        signature, report = build(new / _PROGRAM)
-        program = runtime.Program(new / _PROGRAM)
-        contents = {"signature": signature.to_json(), "report": report}
-        (new / _DESCRIPTION).write_text(json.dumps([_seal(key, program, contents), contents]))
+        text = json.dumps(make(new)).encode()
+        (new / _CONTENTS).write_bytes(_seal(folder, text) + b"\n" + text)
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         new.rename(folder)
-    return Entry(program, signature, report)
+    return json.loads(text)

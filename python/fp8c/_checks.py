@@ -12,7 +12,7 @@ class Checks:
     """On a GPU, looking at once would make every call wait. So flags are read when they arrive."""
 
     def __init__(self) -> None:
-        self.pending: deque[tuple[torch.cuda.Event, torch.Tensor, Sequence[Check]]] = deque()
+        self.pending: deque[tuple[torch.Event, torch.Tensor, Sequence[Check]]] = deque()
 
     def submit(self, failed: torch.Tensor, checks: Sequence[Check]) -> None:
         if failed.is_cpu:
@@ -23,9 +23,13 @@ class Checks:
         self.pending.append((arrived, on_host, checks))
 
     def collect(self, *, wait: bool) -> None:
-        while self.pending and (wait or self.pending[0][0].query()):
-            self.pending[0][0].synchronize()
-            _, failed, checks = self.pending.popleft()
+        while self.pending:
+            arrived, failed, checks = self.pending[0]
+            if wait:
+                arrived.synchronize()
+            elif not arrived.query():
+                return
+            self.pending.popleft()
             _raise_first(failed, checks, "in an earlier call, ")
 
 

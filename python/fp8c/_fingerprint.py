@@ -116,6 +116,9 @@ class Fingerprint:
     def _object(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         yield kind
+        if kind.__dictoffset__:
+            is_config = any(_code.package_of(base) == "transformers" for base in kind.__mro__)
+            yield from self._attributes(value, _PROVENANCE if is_config else set())
         if isinstance(value, dict | list | set):
             self.snapshot.add_length(value)
         if isinstance(value, dict):
@@ -129,9 +132,6 @@ class Fingerprint:
             yield from sorted(value, key=repr)
         else:
             yield from _reflection.hidden_state(value)
-        if kind.__dictoffset__:
-            is_config = any(_code.package_of(base) == "transformers" for base in kind.__mro__)
-            yield from self._attributes(value, _PROVENANCE if is_config else set())
 
     def _tensor(self, tensor: torch.Tensor) -> Iterator[Any]:
         self.tensors.append(tensor)

@@ -1,16 +1,19 @@
 """One loaded program, called with PyTorch's tensors."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from ._arguments import flatten
 from ._cache import Entry
 from ._checks import Checks
-from ._native import runtime
+from ._native import runtime, to_dlpack
 from .importer import Signature
+
+_wants_gradient = attrgetter("requires_grad")
 
 
 class _NoBackward(torch.autograd.Function):
@@ -70,9 +73,12 @@ class Program:
         return self.run(args, kwargs)
 
     def run(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], trained: torch.Tensor | None = None
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        parameters: Sequence[torch.Tensor] = (),
     ) -> Any:
-        """`trained` is one of the module's parameters that wants a gradient, if any does."""
+        """If one of `parameters` or of the inputs wants a gradient, `backward` will refuse."""
         if self._checks.pending:
             self._checks.collect(wait=False)
         leaves, _ = flatten(args, kwargs)
@@ -97,7 +103,8 @@ class Program:
             outputs = {name: each.to(self._device) for name, each in outputs.items()}
         if torch.is_grad_enabled():
             sources = [
-                each for each in (trained, *inputs) if each is not None and each.requires_grad
+                *filter(_wants_gradient, inputs),
+                *islice(filter(_wants_gradient, parameters), 1),
             ]
             if sources and outputs:
                 tied = _NoBackward.apply(list(outputs.values()), *sources)  # type: ignore[no-untyped-call]

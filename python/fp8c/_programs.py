@@ -57,7 +57,7 @@ class ProgramSet(Opaque):
         self._device: torch.device | None = None
         self._snapshot = runtime.Snapshot()
         self._values = _weights.Values([])
-        self._trained: torch.Tensor | None = None
+        self._parameters: Sequence[torch.Tensor] = []
 
         self._programs: dict[Hashable, Program] = {}
         self._session: runtime.Session | None = None
@@ -85,7 +85,7 @@ class ProgramSet(Opaque):
 
     def call(self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         program = self.find(module, args, kwargs)
-        result = program.run(args, kwargs, self._trained)
+        result = program.run(args, kwargs, self._parameters)
         if program.buffers and not self._is_read_elsewhere(program):
             # The program wrote these itself, and its state holds them already.
             self._values = _weights.Values(self._values.tensors)
@@ -130,7 +130,7 @@ class ProgramSet(Opaque):
             _weights.device_of(module, self.options),
         )
         self._snapshot, self._values = fingerprint.snapshot, _weights.Values(fingerprint.tensors)
-        self._trained = next((each for each in module.parameters() if each.requires_grad), None)
+        self._parameters = list(module.parameters())
 
     def _catch_up(self, module: torch.nn.Module) -> None:
         """Something was assigned or written: perhaps nothing that matters, or only values."""
@@ -159,25 +159,38 @@ class ProgramSet(Opaque):
         device = _arguments.check_devices(args, kwargs, _weights.device_of(module, self.options))
         if device != self._session_device:
             self.forget()
-        flags = self.options.flags(self.options.target or _target_of(device), self._ranks.mesh)
-        self._observe(module)
-        call = _arguments.key_on_disk(args, kwargs)
-        key = Fingerprint(
-            [self._digest, package_identity(), flags, self._importing, self._wrap, call]
-        )
-
-        def build(output: Path) -> tuple[importer.Signature, dict[str, Any]]:
-            name = type(module).__name__
-            with progress(f"tracing {name}"):
-                traced = self._wrap(module) if self._wrap else module
-                mlir, signature = importer.import_module(traced, args, kwargs, self._importing)
-            self._observe(module)  # Tracing swaps some attributes for equal ones.
-            with progress(f"compiling {name}"):
-                return signature, _compiler.compile_program(mlir, flags, output, self._dump_dir())
-
-        entry = _cache.fetch(key.hexdigest(), build, rebuild=bool(self.options.dump_dir))
+        entry = self._fetch(module, args, kwargs, device)
         with progress("loading weights"):
             return self._load(module, entry, device)
+
+    def _fetch(
+        self,
+        module: torch.nn.Module,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        device: torch.device,
+    ) -> _cache.Entry:
+        flags = self.options.flags(self.options.target or _target_of(device), self._ranks.mesh)
+        self._observe(module)
+        call = _arguments.key_on_disk(args, kwargs, device)
+        traced = [self._digest, package_identity(), self._importing, self._wrap, call]
+        trace_key = Fingerprint(traced).hexdigest()
+        name, dump_dir = type(module).__name__, self._dump_dir()
+
+        def trace() -> importer.Imported:
+            with progress(f"tracing {name}"):
+                wrapped = self._wrap(module) if self._wrap else module
+                imported = importer.import_module(wrapped, args, kwargs, self._importing)
+            self._observe(module)  # Tracing swaps some attributes for equal ones.
+            return imported
+
+        def build(output: Path) -> tuple[importer.Signature, dict[str, Any]]:
+            mlir, signature = _cache.trace(trace_key, device, trace, renew=bool(dump_dir))
+            with progress(f"compiling {name}"):
+                return signature, _compiler.compile_program(mlir, flags, output, dump_dir)
+
+        key = Fingerprint([trace_key, flags]).hexdigest()
+        return _cache.program(key, device, build, renew=bool(dump_dir))
 
     def _dump_dir(self) -> Path | None:
         """Each further rank and program has a folder within the first one's."""

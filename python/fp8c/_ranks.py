@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 
 from ._options import Mesh, Options
 
@@ -45,12 +46,12 @@ class Ranks:
         # The store outlives sessions, and even processes if torchrun restarts them. Peers make
         # their sessions in the same order, so each can count them by itself.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        store = dist.PrefixStore(
+        store = PrefixStore(
             f"fp8c/{attempt}/{self.peers}", dist.distributed_c10d._get_default_store()
         )
         number = store.add(f"sessions of {dist.get_rank()}", 1)
         return {
-            "store": dist.PrefixStore(str(number), store),
+            "store": PrefixStore(str(number), store),
             "rank": self.peers.index(dist.get_rank()),
             "world_size": len(self.peers),
         }

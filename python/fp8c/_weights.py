@@ -6,9 +6,8 @@ from operator import attrgetter
 from typing import Self
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
-from ._native import runtime
+from ._native import runtime, to_dlpack
 from ._options import Options
 
 _SAMPLE_BYTES = 32

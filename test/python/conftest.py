@@ -6,9 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import fp8c
 import pytest
 import torch
+
+import fp8c
 from fp8c import _code, _compiler
 
 SIMULATOR = Path(fp8c.__file__).parents[2] / "simulator"

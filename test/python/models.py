@@ -31,6 +31,18 @@ PRETRAINED = {
 }
 
 
+class MLP(torch.nn.Module):
+    gain = 1.0
+
+    def __init__(self, width=16, bias=True):
+        super().__init__()
+        self.up = torch.nn.Linear(width, 2 * width, bias)
+        self.down = torch.nn.Linear(2 * width, width, bias)
+
+    def forward(self, x):
+        return self.down(self.up(x).relu() * self.gain)
+
+
 def _auto_class(family):
     return (
         transformers.AutoModelForMaskedLM if family == "bert" else transformers.AutoModelForCausalLM
@@ -69,3 +81,8 @@ def decibels(actual, expected):
     actual, expected = actual.detach().double(), expected.detach().double()
     noise = (actual - expected).square().sum()
     return math.inf if noise == 0 else 10 * (expected.square().sum() / noise).log10().item()
+
+
+def agrees(compiled, *args, **kwargs):
+    """Whether a module compiled with recipe="none" gives its original's tensor."""
+    return decibels(compiled(*args, **kwargs), compiled.original(*args, **kwargs)) > 100

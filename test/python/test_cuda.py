@@ -1,0 +1,130 @@
+"""Real CUDA tensors and streams.
+
+Without a GPU, the tests that take `place` run on the simulator with tensors on the CPU. That puts
+into the cache every program that this file needs, for a GPU machine that has no compiler.
+"""
+
+import copy
+
+import pytest
+import torch
+from models import MLP, decibels, tiny, token_ids
+from torch import nn
+
+import fp8c
+
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+WIDTH, ROWS = 64, 32
+BUSY_CYCLES = 2_000_000_000
+
+
+@pytest.fixture
+def place(request):
+    """The tensors' device, and the target to name."""
+    if torch.cuda.is_available():
+        return "cuda", None
+    return "cpu", request.getfixturevalue("simulator")
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+def mlp(device, **options):
+    module = MLP(WIDTH).to(device)
+    return module, fp8c.compile(module, **{"recipe": "none"} | options)
+
+
+def lookup(device, **options):
+    module = nn.Sequential(nn.Embedding(10, WIDTH), nn.Linear(WIDTH, WIDTH)).to(device)
+    return module, fp8c.compile(module, recipe="none", **options)
+
+
+@pytest.mark.parametrize("recipe, limit", [("none", 100), ("tensorwise", 20), ("rowwise", 20)])
+def test_shapes_and_changing_weights(place, recipe, limit):
+    device, target = place
+    module, compiled = mlp(device, recipe=recipe, target=target)
+    for rows in ROWS, 2 * ROWS, ROWS:
+        x = torch.randn(WIDTH, rows, device=device).T
+        y = compiled(x)
+        assert y.device == x.device and decibels(y, module(x)) > limit
+        module.up.weight.normal_()
+    assert compiled.report()["target"].startswith("sm_")
+
+
+def test_llama(place):
+    device, target = place
+    model, ids = tiny("llama"), token_ids(2, 16)
+    expected = model(ids, labels=ids)
+    compiled = fp8c.compile(model.to(device), recipe="none", target=target)
+    actual = compiled(ids.to(device), labels=ids.to(device))
+    assert decibels(actual.logits.cpu(), expected.logits) > 80
+    assert decibels(actual.loss.cpu(), expected.loss) > 80
+
+
+def test_token_out_of_range(place):
+    device, target = place
+    module, compiled = lookup(device, target=target)
+    with pytest.raises(IndexError, match="module '0'"):
+        compiled(torch.tensor([1, 10], device=device))
+        compiled.synchronize()
+    ids = torch.tensor([1, 9], device=device)
+    assert decibels(compiled(ids), module(ids)) > 100
+    compiled.synchronize()
+
+
+@pytest.mark.parametrize("on_the_cpu", [True, False])
+def test_a_named_target_copies_tensors(place, on_the_cpu):
+    gpu_device, simulated = place
+    gpu_target = simulated or "sm_{}{}".format(*torch.cuda.get_device_capability())
+    device = gpu_device if on_the_cpu else "cpu"
+    module, compiled = mlp(device, target="cpu" if on_the_cpu else gpu_target)
+    x = torch.randn(ROWS, WIDTH, device=device)
+    y = compiled(x)
+    assert y.device == x.device and decibels(y, module(x)) > 100
+
+
+@needs_a_gpu
+def test_a_moved_module_is_followed():
+    module, compiled = mlp("cpu")
+    x = torch.randn(ROWS, WIDTH)
+    expected = copy.deepcopy(module)(x)
+    for device, target in ("cuda", "sm_"), ("cpu", "cpu"), ("cuda", "sm_"):
+        module.to(device)
+        assert decibels(compiled(x.to(device)).cpu(), expected) > 100
+        assert compiled.report()["target"].startswith(target)
+    with pytest.raises(ValueError, match="argument 0 is on cpu, but the model is on cuda:0"):
+        compiled(x)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("make_stream", [torch.cuda.default_stream, torch.cuda.Stream])
+def test_a_call_is_queued_on_the_current_stream(make_stream):
+    module, compiled = lookup("cuda")
+    ids, later = torch.tensor([[1, 2], [3, 4]], device="cuda")
+    expected, stream = module(later), make_stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        # A first use of a kernel, or of more memory, may wait for the GPU.
+        for _ in range(3):
+            torch.cuda._sleep(1)
+            compiled(ids.copy_(ids.clone())).clone()
+        compiled.synchronize()
+
+        torch.cuda._sleep(BUSY_CYCLES)
+        actual = compiled(ids.copy_(later)).clone()
+        assert not stream.query()
+    stream.synchronize()
+    assert decibels(actual, expected) > 100
+
+
+@needs_a_gpu
+def test_a_later_call_reports_a_bad_token():
+    _, compiled = lookup("cuda")
+    compiled(torch.tensor([1, -1], device="cuda"))
+    torch.cuda.synchronize()
+    with pytest.raises(IndexError, match="in an earlier call"):
+        compiled(torch.tensor([1, 2], device="cuda"))

@@ -1,0 +1,93 @@
+"""Options are checked by `compile` itself, before anything is traced."""
+
+import re
+import subprocess
+
+import pytest
+import torch
+
+import fp8c
+from fp8c._native import COMPILER
+from fp8c._options import RECIPES, TARGETS, Mesh, Options
+
+
+@pytest.mark.parametrize(
+    "options, error, message",
+    [
+        ({"recipes": "none"}, TypeError, "unknown option 'recipes'; did you mean 'recipe'"),
+        ({"recipe": "rowise"}, ValueError, "did you mean 'rowwise'"),
+        ({"recipe": {"*.mlp.*": "int3"}}, ValueError, "unknown recipe 'int3'; choose from"),
+        ({"recipe": ["none", "rowwise"]}, ValueError, "GLOB=RECIPE"),
+        ({"recipe": 8}, TypeError, "recipe=8: expected a string"),
+        ({"skip": ["a,b"]}, ValueError, "without a comma"),
+        ({"skip": [0]}, TypeError, "0 is not a string"),
+        ({"mesh": {"pp": 2}}, ValueError, "unknown axis 'pp'"),
+        ({"mesh": {"tp": 0}}, ValueError, "0 is not positive"),
+        ({"mesh": {"tp": 2.0}}, TypeError, "2.0 is not an integer"),
+        ({"mesh": "tp=2,tp=3"}, ValueError, "named twice"),
+        ({"mesh": 2}, TypeError, "expected a DeviceMesh"),
+        ({"plan": {"w1": "columns"}}, ValueError, "unknown style 'columns'"),
+        ({"plan": "megatron"}, ValueError, "expected 'auto'"),
+        ({"sequence_parallel": "no"}, TypeError, "expected True or False"),
+        ({"target": "cuda"}, ValueError, "unknown target 'cuda'"),
+        ({"threads": -1}, ValueError, "not positive"),
+        ({"timeout": float("nan")}, ValueError, "positive number of seconds"),
+        ({"dump_dir": 1}, TypeError, "expected a path"),
+        ({"weights": "no/such/folder"}, FileNotFoundError, "no/such/folder"),
+        ({"weights": "."}, ValueError, "for a module on the meta device"),
+        ({"device": "gpu"}, ValueError, "device='gpu'"),
+        ({"device": "meta"}, ValueError, "the CPU or a CUDA device"),
+    ],
+)
+def test_bad_option(options, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        fp8c.compile(torch.nn.Linear(2, 2), **options)
+
+
+def test_strings_lists_and_dicts_say_the_same():
+    natural = Options.parse(
+        {
+            "recipe": {"*.mlp.*": "rowwise"},
+            "skip": ["head", "*.router"],
+            "mesh": {"tp": 3, "dp": 2},
+            "plan": {"w1": "colwise", "w2": "rowwise"},
+            "fuse": False,
+            "threads": None,
+        }
+    )
+    as_flags = Options.parse(
+        {
+            "recipe": "tensorwise,*.mlp.*=rowwise",
+            "skip": "head, *.router",
+            "mesh": "dp=2,tp=3",
+            "plan": "w1=colwise,w2=rowwise",
+            "fuse": False,
+        }
+    )
+    assert {natural} == {as_flags}
+    assert natural.flags("cpu", Mesh(dp=2, tp=3)) == [
+        "--target=cpu",
+        "--recipe=tensorwise,*.mlp.*=rowwise",
+        "--skip=head,*.router",
+        "--mesh=dp=2,tp=3",
+        "--plan=w1=colwise,w2=rowwise",
+        "--no-fuse",
+    ]
+
+
+@pytest.mark.parametrize("flag, names", [("recipe", RECIPES), ("target", TARGETS)])
+def test_names_are_the_compilers(flag, names):
+    usage = subprocess.run([COMPILER, "--help"], capture_output=True, text=True).stdout
+    listed = re.search(rf"--{flag} TEXT(.*)", usage)[1]
+    assert set(re.findall(r"\w+", listed)) - {"default", "or"} == set(names)
+
+
+def test_what_cannot_be_compiled():
+    with pytest.raises(TypeError, match="not a builtin_function_or_method"):
+        fp8c.compile(torch.relu)
+    with pytest.raises(ValueError, match="'weight' is on the meta device.*weights="):
+        fp8c.compile(torch.nn.Linear(2, 2, device="meta"))
+    with pytest.raises(ValueError, match="'weight' has no shape yet"):
+        fp8c.compile(torch.nn.LazyLinear(2))
+    with pytest.raises(ValueError, match="'0' is compiled already"):
+        fp8c.compile(torch.nn.Sequential(fp8c.compile(torch.nn.ReLU())))
