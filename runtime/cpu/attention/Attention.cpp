@@ -5,6 +5,7 @@
 #include "cpu/Team.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace fp8::rt {
 namespace attention {
@@ -45,23 +46,16 @@ Problem problemOf(const fb::Attention &step) {
           .mask = maskOf(step)};
 }
 
-class TiledPlan final : public AttentionPlan {
+class Plan final : public AttentionPlan {
 public:
-  TiledPlan(const fb::Attention &step, const Kernels &kernels,
-            std::shared_ptr<Team> sharedTeam)
+  Plan(const fb::Attention &step, const Kernels &kernels,
+       std::shared_ptr<Team> sharedTeam)
       : kernels(kernels), team(std::move(sharedTeam)), problem(problemOf(step)),
         groups(step.batch() * problem.keyHeads),
         rows(problem.queries * problem.groupHeads) {
     team->reserve(kernels.scratchBytes(problem));
-    // A cycle does about 16 multiplications; fetching a key costs 8 more rows.
-    threads = team->threadsFor(groups * (rows + 8) * problem.keys *
-                               (problem.depth + problem.valueDepth) / 16);
-    // Each block decodes its keys anew, so blocks are as large as leaves every
-    // thread a few.
-    constexpr size_t blocksPerThread = 4;
-    size_t wanted = divideUp(blocksPerThread * (threads - 1) + 1, groups);
-    blockRows = std::min(kernels.maxRows,
-                         roundUp(divideUp(rows, wanted), kernels.rowGranule));
+    if (rows <= kernels.rowGranule && groups < manyGroups)
+      partials.resize(groups * maxParts * partialBytes());
   }
 
   void run(const AttentionArgs &args) override {
@@ -73,29 +67,92 @@ public:
     problem.position =
         args.position ? *static_cast<const int64_t *>(args.position) : 0;
 
-    size_t blocks = divideUp(rows, blockRows);
-    team->forEach(groups * blocks, threads,
-                  [&](size_t task, std::byte *scratch) {
-                    // The last rows go first, since under causality they take
-                    // longest.
-                    size_t group = task % groups;
-                    size_t first = (blocks - 1 - task / groups) * blockRows;
-                    Block block{group / problem.keyHeads,
-                                group % problem.keyHeads,
-                                {first, std::min(blockRows, rows - first)}};
-                    kernels.attend(problem, block, scratch);
-                  });
+    size_t first = visibleKeys(problem, 0).begin / stretchKeys;
+    size_t end = visibleKeys(problem, problem.queries - 1).end;
+    Interval stretches{first, divideUp(end, stretchKeys) - first};
+    // A cycle does about 16 multiplications; fetching a key costs 16 more rows.
+    unsigned threads =
+        team->threadsFor(groups * (rows + 16) * (end - first * stretchKeys) *
+                         (problem.depth + problem.valueDepth) / 16);
+    if (!partials.empty() && stretches.size > 1)
+      shareKeys(stretches, threads);
+    else
+      shareRows(threads);
   }
 
 private:
+  /// Fewer groups than this, of a few rows each, might leave threads idle.
+  static constexpr size_t manyGroups = 64;
+  static constexpr size_t maxParts = 8;
+
+  void shareRows(unsigned threads) {
+    // Each block decodes its keys anew, so blocks are as large as leaves every
+    // thread a few.
+    constexpr size_t blocksPerThread = 4;
+    size_t wanted = divideUp(blocksPerThread * (threads - 1) + 1, groups);
+    size_t size = std::min(kernels.maxRows,
+                           roundUp(divideUp(rows, wanted), kernels.rowGranule));
+    size_t blocks = divideUp(rows, size);
+    auto attend = [&](size_t task, std::byte *scratch) {
+      // The last rows go first, since under causality they take longest.
+      size_t first = (blocks - 1 - task / groups) * size;
+      Interval own{first, std::min(size, rows - first)};
+      kernels.attend(problem, blockOf(task % groups, own), scratch);
+    };
+    team->forEach(groups * blocks, threads, attend);
+  }
+
+  /// The parts decide the order of the sums, so they ignore the threads.
+  void shareKeys(Interval stretches, unsigned threads) {
+    size_t parts = std::min(stretches.size, maxParts);
+    auto firstKey = [&](size_t part) {
+      return (stretches.begin + stretches.size * part / parts) * stretchKeys;
+    };
+    auto partial = [&](size_t group, size_t part) {
+      return &partials[(group * parts + part) * partialBytes()];
+    };
+    auto attend = [&](size_t task, std::byte *scratch) {
+      size_t group = task / parts, part = task % parts;
+      kernels.attendPart(problem, blockOf(group, {0, rows}),
+                         {firstKey(part), firstKey(part + 1)},
+                         partial(group, part), scratch);
+    };
+    auto join = [&](size_t group, std::byte *scratch) {
+      kernels.join(problem, blockOf(group, {0, rows}), partial(group, 0), parts,
+                   scratch);
+    };
+    team->forEach(groups * parts, threads, attend);
+    // A cycle joins about 4 bytes.
+    team->forEach(groups, team->threadsFor(groups * parts * partialBytes() / 4),
+                  join);
+  }
+
+  Block blockOf(size_t group, Interval own) const {
+    return {group / problem.keyHeads, group % problem.keyHeads, own};
+  }
+  size_t partialBytes() const { return rows * kernels.partialBytes(problem); }
+
   const Kernels &kernels;
   std::shared_ptr<Team> team;
   Problem problem;
-  size_t groups, rows, blockRows;
-  unsigned threads;
+  size_t groups, rows;
+  /// Empty unless the keys may be shared out.
+  std::vector<std::byte> partials;
 };
 
 } // namespace
+
+Keys visibleKeys(const Problem &problem, size_t query) {
+  if (!problem.causal)
+    return {0, problem.keys};
+  // Positions and windows may take all of their 64 bits.
+  __int128 end = __int128(problem.position) + query + 1;
+  auto clamp = [&](__int128 key) {
+    return size_t(std::clamp<__int128>(key, 0, problem.keys));
+  };
+  return {problem.window ? clamp(end - problem.window) : 0, clamp(end)};
+}
+
 } // namespace attention
 
 Attention::Attention(Isa isa, unsigned threads)
@@ -107,7 +164,7 @@ Attention::Attention(const attention::Kernels &kernels, unsigned threads)
     : kernels(kernels), team(std::make_shared<Team>(threads)) {}
 
 std::unique_ptr<AttentionPlan> Attention::plan(const fb::Attention &step) {
-  return std::make_unique<attention::TiledPlan>(step, kernels, team);
+  return std::make_unique<attention::Plan>(step, kernels, team);
 }
 
 } // namespace fp8::rt

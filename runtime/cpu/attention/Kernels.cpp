@@ -10,286 +10,247 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "cpu/attention/Workspace.h"
-#include "cpu/gemm/Pack.h"
+#include "cpu/attention/Stretch.h"
 
 namespace fp8::rt::attention::FP8_GEMM_VARIANT {
 namespace {
 
-/// The keys from `begin` up to `end`.
-struct Keys {
-  size_t begin, end;
+/// A row of a partial result is its maximum, its totals, and then its sums.
+size_t partialBytes(const Problem &problem) {
+  return (2 + divideUp(problem.valueDepth, width)) * sizeof(Floats);
+}
 
-  bool empty() const { return begin >= end; }
-  size_t firstPanel() const { return begin / width; }
-  size_t endPanel() const { return divideUp(end, width); }
-  /// Those in the stretch that starts at `first`, counted from there.
-  Keys inStretch(size_t first) const {
-    auto clamp = [&](size_t key) {
-      return key < first ? 0 : min(key - first, stretchKeys);
-    };
-    return {clamp(begin), clamp(end)};
-  }
-};
+/// What is taken off scores so that none of their exponentials exceeds 1.
+float shiftFor(float maximum) { return maximum == hidden ? 0 : maximum; }
 
 class Sweep {
 public:
   Sweep(const Problem &problem, const Block &block, std::byte *scratch)
-      : problem(problem), block(block), layout(problem),
-        state(*reinterpret_cast<Scores *>(scratch)),
-        vectors(reinterpret_cast<Floats *>(scratch + sizeof(Scores))) {}
-
-  template <typename F>
-  void run() {
-    size_t rows = block.rows.size;
-    start<F>();
-    Keys all = visibleTo(0, rows);
-    for (stretch = all.begin / stretchKeys * stretchKeys; stretch < all.end;
-         stretch += stretchKeys) {
-      decodeStretch<F>(all.inStretch(stretch));
-      for (size_t row = 0; row < rows; row += tileRows)
-        withConstant<tileRows>(min(tileRows, rows - row),
-                               [&]<size_t Rows> { attendTile<Rows>(row); });
+      : problem(problem), block(block), space(problem, scratch) {
+    const Mask &mask = problem.mask;
+    size_t heads = problem.keyHeads * problem.groupHeads;
+    for (size_t row = 0; row < block.rows.size; ++row) {
+      size_t query = (block.rows.begin + row) / problem.groupHeads;
+      size_t head = block.keyHead * problem.groupHeads +
+                    (block.rows.begin + row) % problem.groupHeads;
+      rows[row] = {(block.batch * problem.queries + query) * heads + head,
+                   block.batch * mask.batchStride + head * mask.headStride +
+                       query * mask.queryStride,
+                   visibleKeys(problem, query), hidden};
+      space.totals(row) = 0;
+      for (size_t i = 0; i < space.valueVectors; ++i)
+        space.sums(row)[i] = 0;
     }
-    finish<F>();
+  }
+
+  /// Adds those of `keys` that the rows can see.
+  void add(Keys keys) {
+    withWideFormat(problem.format, [&]<typename F> {
+      size_t count = block.rows.size;
+      decodeQueries<F>();
+      Keys visible = visibleTo(0, count);
+      size_t first = visible.begin / stretchKeys * stretchKeys;
+      for (first = first < keys.begin ? keys.begin : first;
+           first < min(visible.end, keys.end); first += stretchKeys) {
+        valuesAreFinite =
+            decodeStretch<F>(problem, block, {first, visible}, space);
+        for (size_t row = 0; row < count; row += tileRows)
+          withConstant<tileRows>(min(tileRows, count - row), [&]<size_t Rows> {
+            addTile<Rows>(row, {first, visibleTo(row, Rows)});
+          });
+      }
+    });
+  }
+
+  void storePartial(std::byte *partial) const {
+    for (size_t row = 0; row < block.rows.size; ++row) {
+      std::byte *line = partial + row * partialBytes(problem);
+      store(line, rows[row].maximum);
+      store(line + sizeof(Floats), space.totals(row));
+      std::memcpy(line + 2 * sizeof(Floats), space.sums(row),
+                  space.valueVectors * sizeof(Floats));
+    }
+  }
+
+  void addPartial(const std::byte *partial) {
+    for (size_t row = 0; row < block.rows.size; ++row) {
+      const std::byte *line = partial + row * partialBytes(problem);
+      float &maximum = rows[row].maximum, other = load<float>(line);
+      Floats maxima = maximum;
+      maxima[1] = other;
+      maximum = other > maximum ? other : maximum;
+      Floats decays = exponential(maxima - shiftFor(maximum));
+      auto join = [&](Floats &own, size_t index) {
+        own = fma(own, decays[0],
+                  load<Floats>(line + index * sizeof(Floats)) * decays[1]);
+      };
+      join(space.totals(row), 1);
+      for (size_t i = 0; i < space.valueVectors; ++i)
+        join(space.sums(row)[i], 2 + i);
+    }
+  }
+
+  void storeResult() const {
+    withWideFormat(problem.format, [&]<typename F> {
+      size_t bytes = problem.valueDepth * elementBytes<F>;
+      for (size_t row = 0; row < block.rows.size; ++row) {
+        fetchAhead(problem.result, row, bytes);
+        float total = reduce<width>(space.totals(row),
+                                    [](auto a, auto b) { return a + b; });
+        std::byte *result = problem.result + rows[row].index * bytes;
+        for (size_t i = 0; i < space.valueVectors; ++i) {
+          size_t offset = i * sizeof(typename F::Codes);
+          Floats mean = total == 0 ? Floats(0) : space.sums(row)[i] / total;
+          storeUpTo(result + offset, F::encode(mean), bytes - offset);
+        }
+      }
+    });
   }
 
 private:
-  template <typename F>
-  void start() {
-    for (size_t row = 0; row < block.rows.size; ++row) {
-      const std::byte *query =
-          problem.query + indexOf(row) * problem.depth * elementBytes<F>;
-      for (size_t i = 0; i < layout.depthVectors; ++i)
-        queryOf(row)[i] = loadVector<F>(query, problem.depth, i);
-      for (size_t i = 0; i < layout.valueVectors; ++i)
-        sumsOf(row)[i] = 0;
-      state.maxima[row] = hidden;
-      state.totals[row] = 0;
+  struct Row {
+    /// Its place in the query and in the result.
+    size_t index;
+    size_t maskOffset;
+    Keys visible;
+    /// The largest score so far. The row's weights are relative to it.
+    float maximum;
+  };
 
-      __int128 next = __int128(problem.position) + queryIndex(row) + 1;
-      auto clamp = [&](__int128 key) {
-        return key < 0 ? 0 : key < problem.keys ? size_t(key) : problem.keys;
-      };
-      visible[row] = {problem.window ? clamp(next - problem.window) : 0,
-                      problem.causal ? clamp(next) : problem.keys};
+  template <typename F>
+  void decodeQueries() {
+    size_t bytes = problem.depth * elementBytes<F>;
+    for (size_t row = 0; row < block.rows.size; ++row) {
+      fetchAhead(problem.query, row, bytes);
+      const std::byte *query = problem.query + rows[row].index * bytes;
+      for (size_t i = 0; i < space.depthVectors; ++i)
+        space.query(row)[i] = loadVector<F>(query, problem.depth, i);
     }
   }
 
-  template <typename F>
-  void finish() {
-    using Codes = typename F::Codes;
-    size_t bytes = problem.valueDepth * elementBytes<F>;
-    for (size_t row = 0; row < block.rows.size; ++row) {
-      float total = reduce<width>(state.totals[row],
-                                  [](auto a, auto b) { return a + b; });
-      std::byte *result = problem.result + indexOf(row) * bytes;
-      for (size_t i = 0; i < layout.valueVectors; ++i)
-        storeUpTo(result + i * sizeof(Codes),
-                  F::encode(total == 0 ? Floats(0) : sumsOf(row)[i] / total),
-                  bytes - i * sizeof(Codes));
-    }
-  }
-
-  template <typename F>
-  [[gnu::noinline]] void decodeStretch(Keys keys) {
-    size_t first = (block.batch * problem.keys + stretch) * problem.keyHeads +
-                   block.keyHead;
-    size_t keyBytes = problem.depth * elementBytes<F>;
-    size_t valueBytes = problem.valueDepth * elementBytes<F>;
-    size_t keyStride = problem.keyHeads * keyBytes;
-    size_t valueStride = problem.keyHeads * valueBytes;
-    Floats zeroIfFinite = 0;
-
-    for (size_t panel = keys.firstPanel(); panel < keys.endPanel(); ++panel) {
-      size_t begin = panel * width, count = min(width, keys.end - begin);
-      const std::byte *key = problem.key + first * keyBytes + begin * keyStride;
-      const std::byte *value =
-          problem.value + first * valueBytes + begin * valueStride;
-      Floats *widened = vectors + layout.widened;
-      for (size_t j = 0; j < count; ++j) {
-        for (size_t byte = 0; byte < keyBytes; byte += cacheLine)
-          prefetch(key, (j + width) * keyStride + byte);
-        for (size_t byte = 0; byte < valueBytes; byte += cacheLine)
-          prefetch(value, (j + width) * valueStride + byte);
-        for (size_t i = 0; i < layout.depthVectors; ++i)
-          widened[j * layout.depthVectors + i] =
-              loadVector<F>(key + j * keyStride, problem.depth, i);
-        for (size_t i = 0; i < layout.valueVectors; ++i) {
-          Floats values =
-              loadVector<F>(value + j * valueStride, problem.valueDepth, i);
-          valuesOf(i)[begin + j] = values;
-          zeroIfFinite = bitCast<Floats>(bitCast<Dwords>(zeroIfFinite) |
-                                         bitCast<Dwords>(values - values));
-        }
-      }
-      size_t rowBytes = layout.depthVectors * sizeof(Floats);
-      transpose<uint32_t>(reinterpret_cast<std::byte *>(widened), rowBytes,
-                          count, rowBytes,
-                          reinterpret_cast<std::byte *>(keysOf(panel)));
-    }
-    valuesAreFinite = __builtin_reduce_or(bitCast<Dwords>(zeroIfFinite)) == 0;
+  /// The hardware does not foresee the jumps over other groups' heads.
+  void fetchAhead(const std::byte *data, size_t row, size_t bytes) const {
+    constexpr size_t rowsAhead = 6;
+    size_t index = rows[min(row + rowsAhead, block.rows.size - 1)].index;
+    for (size_t byte = 0; byte < bytes; byte += cacheLine)
+      prefetch(data, index * bytes + byte);
   }
 
   template <size_t Rows>
-  [[gnu::noinline]] void attendTile(size_t firstRow) {
-    Keys keys = visibleTo(firstRow, Rows).inStretch(stretch);
-    if (keys.empty())
+  [[gnu::noinline]] void addTile(size_t firstRow, Stretch keys) {
+    if (keys.begin == keys.end)
       return;
-
     for (size_t panel = keys.firstPanel(); panel < keys.endPanel(); ++panel) {
       Floats tile[Rows] = {};
-      accumulate(tile, reinterpret_cast<float *>(queryOf(firstRow)),
-                 layout.depthVectors * width, keysOf(panel), problem.depth);
+      accumulate(tile, reinterpret_cast<float *>(space.query(firstRow)),
+                 space.depthVectors * width, space.keys(panel), problem.depth);
 #pragma unroll
       for (size_t row = 0; row < Rows; ++row)
-        state.scores[row][panel] = tile[row] * problem.scale;
+        space.scores(row)[panel] = tile[row] * problem.scale;
     }
 
     Floats decays = weigh(firstRow, Rows, keys);
     if (!valuesAreFinite)
       return addVisibleValues(firstRow, Rows, keys, decays);
-    for (size_t i = 0; i < layout.valueVectors; ++i) {
+    for (size_t i = 0; i < space.valueVectors; ++i) {
       Floats tile[Rows];
 #pragma unroll
       for (size_t row = 0; row < Rows; ++row)
-        tile[row] = sumsOf(firstRow + row)[i] * decays[row];
-      accumulate(tile, reinterpret_cast<float *>(state.weights) + keys.begin,
-                 stretchKeys, valuesOf(i) + keys.begin, keys.end - keys.begin);
+        tile[row] = space.sums(firstRow + row)[i] * decays[row];
+      accumulate(tile, reinterpret_cast<float *>(space.weights(0)) + keys.begin,
+                 stretchKeys, space.values(i) + keys.begin,
+                 keys.end - keys.begin);
 #pragma unroll
       for (size_t row = 0; row < Rows; ++row)
-        sumsOf(firstRow + row)[i] = tile[row];
+        space.sums(firstRow + row)[i] = tile[row];
     }
   }
 
   /// Turns a tile's scores into weights. Returns, a row in each lane, the
   /// factor by which earlier weights have shrunk.
-  [[gnu::noinline]] Floats weigh(size_t firstRow, size_t rows, Keys keys) {
-    float shifts[tileRows], drops[width] = {};
-    for (size_t row = 0; row < rows; ++row) {
-      Floats *scores = state.scores[row];
+  [[gnu::noinline]] Floats weigh(size_t firstRow, size_t count, Stretch keys) {
+    Floats drops = 0;
+    for (size_t i = 0; i < count; ++i) {
+      Row &row = rows[firstRow + i];
+      Floats *scores = space.scores(i);
       if (problem.mask.data)
-        applyMask(firstRow + row, keys, scores);
-      hideOthers(visible[firstRow + row].inStretch(stretch), keys, scores);
+        applyMask(problem, problem.mask.data + row.maskOffset, keys, scores);
+      hideAllBut(row.visible, keys, scores);
 
-      float &maximum = state.maxima[firstRow + row];
-      Floats largest = maximum;
+      Floats largest = row.maximum;
       for (size_t panel = keys.firstPanel(); panel < keys.endPanel(); ++panel)
         largest = larger(scores[panel], largest);
       float raised =
           reduce<width>(largest, [](auto a, auto b) { return a > b ? a : b; });
-      shifts[row] = raised == hidden ? 0 : raised;
-      drops[row] = maximum - shifts[row];
-      maximum = raised;
+      drops =
+          laneNumbers() == uint32_t(i) ? row.maximum - shiftFor(raised) : drops;
+      row.maximum = raised;
     }
 
-    Floats decays = exponential(load<Floats>(drops));
-    for (size_t row = 0; row < rows; ++row) {
-      Floats total = 0;
+    Floats decays = exponential(drops);
+    for (size_t i = 0; i < count; ++i) {
+      const Floats *scores = space.scores(i);
+      Floats *weights = space.weights(i), total = 0;
+      float shift = shiftFor(rows[firstRow + i].maximum);
       for (size_t panel = keys.firstPanel(); panel < keys.endPanel(); ++panel)
-        total += state.weights[row][panel] =
-            exponential(state.scores[row][panel] - shifts[row]);
-      Floats &totals = state.totals[firstRow + row];
-      totals = fma(totals, decays[row], total);
+        total += weights[panel] = exponential(scores[panel] - shift);
+      Floats &totals = space.totals(firstRow + i);
+      totals = fma(totals, decays[i], total);
     }
     return decays;
   }
 
-  static void hideOthers(Keys own, Keys keys, Floats *scores) {
-    auto *lanes = reinterpret_cast<float *>(scores);
-    for (size_t key = keys.firstPanel() * width; key < own.begin; ++key)
-      lanes[key] = hidden;
-    for (size_t key = own.end; key < keys.endPanel() * width; ++key)
-      lanes[key] = hidden;
-  }
-
-  void applyMask(size_t row, Keys keys, Floats *scores) const {
-    const Mask &mask = problem.mask;
-    const std::byte *line = mask.data + block.batch * mask.batchStride +
-                            headIndex(row) * mask.headStride +
-                            queryIndex(row) * mask.queryStride;
-    for (size_t panel = keys.firstPanel(); panel < keys.endPanel(); ++panel) {
-      size_t key = stretch + panel * width;
-      Floats &score = scores[panel];
-      if (mask.isBool) {
-        auto flags = loadUpTo<Bytes>(line + key, problem.keys - key);
-        score = convert<Dwords>(flags) == 0 ? hidden : score;
-        continue;
-      }
-      withWideFormat(mask.format, [&]<typename F> {
-        Floats added = loadVector<F>(line, problem.keys, key / width);
-        score = added == hidden ? hidden : score + added;
-      });
-    }
-  }
-
   /// The slow way, for when a weight of 0 would not cancel a hidden value.
-  void addVisibleValues(size_t firstRow, size_t rows, Keys keys,
+  void addVisibleValues(size_t firstRow, size_t count, Stretch keys,
                         Floats decays) {
-    for (size_t row = 0; row < rows; ++row) {
-      const auto *scores = reinterpret_cast<float *>(state.scores[row]);
-      const auto *weights = reinterpret_cast<float *>(state.weights[row]);
-      for (size_t i = 0; i < layout.valueVectors; ++i) {
-        Floats &sum = sumsOf(firstRow + row)[i];
+    for (size_t row = 0; row < count; ++row) {
+      const auto *scores = reinterpret_cast<float *>(space.scores(row));
+      const auto *weights = reinterpret_cast<float *>(space.weights(row));
+      for (size_t i = 0; i < space.valueVectors; ++i) {
+        Floats &sum = space.sums(firstRow + row)[i];
         sum *= decays[row];
         for (size_t key = keys.begin; key < keys.end; ++key)
           if (scores[key] != hidden)
-            sum = fma(weights[key], valuesOf(i)[key], sum);
+            sum = fma(weights[key], space.values(i)[key], sum);
       }
     }
   }
 
-  /// Later rows see no earlier keys, so the ends of the run decide.
-  Keys visibleTo(size_t firstRow, size_t rows) const {
-    return {visible[firstRow].begin, visible[firstRow + rows - 1].end};
-  }
-
-  size_t queryIndex(size_t row) const {
-    return (block.rows.begin + row) / problem.groupHeads;
-  }
-  size_t headIndex(size_t row) const {
-    return block.keyHead * problem.groupHeads +
-           (block.rows.begin + row) % problem.groupHeads;
-  }
-  /// The row's place in the query and in the result.
-  size_t indexOf(size_t row) const {
-    size_t heads = problem.keyHeads * problem.groupHeads;
-    return (block.batch * problem.queries + queryIndex(row)) * heads +
-           headIndex(row);
-  }
-
-  Floats *queryOf(size_t row) const {
-    return vectors + layout.queries + row * layout.depthVectors;
-  }
-  Floats *sumsOf(size_t row) const {
-    return vectors + layout.sums + row * layout.valueVectors;
-  }
-  Floats *keysOf(size_t panel) const {
-    return vectors + layout.keys + panel * layout.depthVectors * width;
-  }
-  Floats *valuesOf(size_t vector) const {
-    return vectors + layout.values + vector * Layout::valueStride;
+  Keys visibleTo(size_t firstRow, size_t count) const {
+    return {rows[firstRow].visible.begin,
+            rows[firstRow + count - 1].visible.end};
   }
 
   const Problem problem;
   const Block block;
-  const Layout layout;
-  Scores &state;
-  Floats *const vectors;
-  /// What causality and the window leave to each row.
-  Keys visible[maxRows];
-  /// The first key of the current stretch.
-  size_t stretch = 0;
+  const Workspace space;
+  Row rows[maxRows];
   bool valuesAreFinite = true;
 };
 
 size_t scratchBytes(const Problem &problem) {
-  return sizeof(Scores) + Layout(problem).end * sizeof(Floats);
+  return Workspace(problem, nullptr).bytes();
 }
 
 void attend(const Problem &problem, const Block &block, std::byte *scratch) {
   Sweep sweep(problem, block, scratch);
-  withWideFormat(problem.format, [&]<typename F> { sweep.run<F>(); });
+  sweep.add({0, problem.keys});
+  sweep.storeResult();
+}
+
+void attendPart(const Problem &problem, const Block &block, Keys keys,
+                std::byte *partial, std::byte *scratch) {
+  Sweep sweep(problem, block, scratch);
+  sweep.add(keys);
+  sweep.storePartial(partial);
+}
+
+void join(const Problem &problem, const Block &block, const std::byte *partials,
+          size_t count, std::byte *scratch) {
+  Sweep sweep(problem, block, scratch);
+  for (size_t part = 0; part < count; ++part)
+    sweep.addPartial(partials + part * block.rows.size * partialBytes(problem));
+  sweep.storeResult();
 }
 
 } // namespace
@@ -297,6 +258,9 @@ void attend(const Problem &problem, const Block &block, std::byte *scratch) {
 extern const Kernels kernels{.rowGranule = tileRows,
                              .maxRows = maxRows,
                              .scratchBytes = scratchBytes,
-                             .attend = attend};
+                             .partialBytes = partialBytes,
+                             .attend = attend,
+                             .attendPart = attendPart,
+                             .join = join};
 
 } // namespace fp8::rt::attention::FP8_GEMM_VARIANT

@@ -2,7 +2,8 @@
 //
 // The heads that share a key head form a group, and a row is one query of one
 // of them: row r is query r / groupHeads of head r % groupHeads. Attention.cpp
-// cuts each group's rows into blocks, and Kernels.cpp computes a block.
+// cuts each group's rows into blocks, and Kernels.cpp computes a block. Where
+// rows are too few for that, as in decoding, the keys are cut into parts.
 //
 // This header holds data only, for the reason that the GEMM's Kernels.h gives.
 //
@@ -43,6 +44,18 @@ struct Problem {
   std::byte *result;
 };
 
+/// The keys from `begin` up to `end`.
+struct Keys {
+  size_t begin, end;
+};
+
+/// What causality and the window leave to a query. Neither end moves back from
+/// one query to the next.
+Keys visibleKeys(const Problem &problem, size_t query);
+
+/// Keys are taken in stretches, which start on multiples of this.
+constexpr size_t stretchKeys = 128;
+
 struct Block {
   size_t batch, keyHead;
   Interval rows;
@@ -54,8 +67,18 @@ struct Kernels {
 
   /// One thread's scratch memory, which starts on a page.
   size_t (*scratchBytes)(const Problem &problem);
+  /// One row's share of a partial result.
+  size_t (*partialBytes)(const Problem &problem);
+
+  /// Computes a block of the result.
   void (*attend)(const Problem &problem, const Block &block,
                  std::byte *scratch);
+  /// Computes a block's partial result over some whole stretches.
+  void (*attendPart)(const Problem &problem, const Block &block, Keys keys,
+                     std::byte *partial, std::byte *scratch);
+  /// Computes a block of the result from `count` successive partial ones.
+  void (*join)(const Problem &problem, const Block &block,
+               const std::byte *partials, size_t count, std::byte *scratch);
 };
 
 namespace avx2 {

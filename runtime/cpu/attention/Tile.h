@@ -21,6 +21,14 @@ constexpr float hidden = -__builtin_inff();
   return a > b ? a : b;
 }
 
+[[gnu::always_inline]] inline Dwords laneNumbers() {
+  Dwords lanes = 0;
+#pragma unroll
+  for (uint32_t lane = 0; lane < width; ++lane)
+    lanes[lane] = lane;
+  return lanes;
+}
+
 /// Combines the lanes, always in one order.
 template <size_t Lanes, typename Combine>
 [[gnu::always_inline]] inline float reduce(Vector<float, Lanes> lanes,

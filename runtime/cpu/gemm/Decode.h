@@ -140,29 +140,32 @@ struct E5M2FNUZ : Fp8<E5M2FNUZ> {
   static SignedWords isNan(Words high) { return isFnuzNan(high); }
 };
 
-/// Calls `use(i, step)` with each of `Count` steps, found at `address(i)`.
-template <typename F, size_t Count, typename Address, typename Use>
-[[gnu::always_inline]] inline void decodeSteps(Address address, Use use) {
-  if constexpr (requires { &F::toHalves; }) {
-    // The halves go through the stack on purpose. From memory their conversion
-    // needs no shuffles, and Zen 3 does it twice as fast as from a register.
-    Words halves[Count][2];
-#pragma unroll
-    for (size_t i = 0; i < Count; ++i) {
-      auto pairs = load<Words>(address(i));
-      halves[i][0] = F::toHalves(pairs << 8);
-      halves[i][1] = F::toHalves(pairs);
-    }
-    asm("" : "+m"(halves));
-#pragma unroll
-    for (size_t i = 0; i < Count; ++i)
-      use(i, F16::decodeStep(reinterpret_cast<std::byte *>(halves[i])));
-  } else {
-#pragma unroll
-    for (size_t i = 0; i < Count; ++i)
-      use(i, F::decodeStep(address(i)));
+/// A step that is decoded in two stages, with other work between them.
+template <typename F>
+struct Staged {
+  void start(const std::byte *step) { codes = step; }
+  Step finish() const { return F::decodeStep(codes); }
+
+  const std::byte *codes;
+};
+
+/// The halves go through memory on purpose. From there their conversion needs
+/// no shuffles, and Zen 3 does it twice as fast as from a register.
+template <typename F>
+  requires requires { &F::toHalves; }
+struct Staged<F> {
+  void start(const std::byte *step) {
+    auto pairs = load<Words>(step);
+    halves[0] = F::toHalves(pairs << 8);
+    halves[1] = F::toHalves(pairs);
+    asm volatile("" : "+m"(halves));
   }
-}
+  Step finish() const {
+    return F16::decodeStep(reinterpret_cast<const std::byte *>(halves));
+  }
+
+  Words halves[2];
+};
 
 /// Calls `body.operator()<F>()` with the struct for `format`.
 template <typename Body>

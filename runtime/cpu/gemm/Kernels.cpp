@@ -128,7 +128,7 @@ private:
       decodeLhs<Arithmetic>(depths, stride);
 
       for (size_t panel = 0; panel < panelCount; ++panel) {
-        decodePanel<Rhs, Arithmetic>(fetchPanels<Rhs>(panel, 1, depths).codes,
+        decodePanel<Rhs, Arithmetic>(fetchPanels<Rhs>(panel, depths).codes,
                                      divideUp(depths.size, 2), scratch.panel);
         size_t nextPanel = (panel + 1) % panelCount;
         size_t nextBegin = nextPanel == 0 ? begin + stretch : begin;
@@ -167,13 +167,18 @@ private:
       decodeLhs<Fma>(depths, stride);
 
       size_t panel = 0;
+      // Each member of a group has a run of panels to itself, so that it reads
+      // on through memory, and its prefetches serve its next panel.
       auto takeGroupsOf = [&]<size_t Count> {
-        for (; panel + Count <= panelCount; panel += Count)
+        size_t run = (panelCount - panel) / Count;
+        for (size_t first = panel; first < panel + run; ++first)
           streamTile<Rhs, Rows, Count, stride>(
-              scratch.lhs, fetchPanels<Rhs>(panel, Count, depths),
-              divideUp(depths.size, 2), begin > 0, sumsOf(panel));
+              scratch.lhs, fetchPanels<Rhs>(first, depths, Count, run),
+              divideUp(depths.size, 2), begin > 0, sumsOf(first), run * Rows);
+        panel += run * Count;
       };
       takeGroupsOf.template operator()<group>();
+      takeGroupsOf.template operator()<min(group, 2)>();
       takeGroupsOf.template operator()<1>();
     }
   }
@@ -201,26 +206,27 @@ private:
     });
   }
 
-  /// Finds a stretch of some panels, packing it now if need be, and brings
-  /// their factors up to date.
+  /// Finds a stretch of `count` panels that lie `gap` apart, packing it now if
+  /// need be, and brings their factors up to date.
   template <typename Rhs>
-  Panels fetchPanels(size_t first, size_t count, Interval depths) {
+  Panels fetchPanels(size_t first, Interval depths, size_t count = 1,
+                     size_t gap = 1) {
     if (isPacked()) {
       auto [rowBytes, factorsOffset] = product.rhsLayout;
-      if (depths.begin == 0)
-        std::memcpy(scratch.factors + first,
-                    rhs.data + factorsOffset + columnOf(first) * sizeof(float),
-                    count * sizeof(Floats));
+      if (first == 0 && depths.begin == 0)
+        std::memcpy(scratch.factors,
+                    rhs.data + factorsOffset + columns.begin * sizeof(float),
+                    panelCount * sizeof(Floats));
       return {rhs.data + columnOf(first) * rowBytes +
                   depths.begin * width * elementBytes<Rhs>,
-              width * rowBytes};
+              gap * width * rowBytes};
     }
 
     constexpr size_t stride = sizeof(Scratch::codes) / maxStreamPanels;
     for (size_t i = 0; i < count; ++i) {
-      Floats found = packPanel<Rhs>(rhs, columnOf(first + i), depths,
+      Floats found = packPanel<Rhs>(rhs, columnOf(first + i * gap), depths,
                                     scratch.codes + i * stride);
-      Floats &factors = scratch.factors[first + i];
+      Floats &factors = scratch.factors[first + i * gap];
       factors = depths.begin == 0 ? found : (found == found ? factors : found);
     }
     return {scratch.codes, stride};
@@ -270,7 +276,7 @@ void pack(const Operand &matrix, Interval rows, PackedLayout layout,
 } // namespace
 
 extern const Kernels kernels{.rowGranule = tileRows,
-                             .columnGranule = maxStreamPanels * width,
+                             .columnGranule = 2 * width,
                              .maxRows = maxRows,
                              .maxColumns = maxColumns,
                              .scratchBytes = sizeof(Scratch),

@@ -61,13 +61,16 @@ struct Bf16Dot {
 template <typename F, typename Arithmetic>
 [[gnu::noinline]] void decodePanel(const std::byte *codes, size_t steps,
                                    Floats *panel) {
-  for (size_t first = 0; first < steps; first += sliceSteps<F>)
-    decodeSteps<F, sliceSteps<F>>(
-        [&](size_t i) { return codes + (first + i) * stepBytes<F>; },
-        [&](size_t i, Step step) {
-          Arithmetic::storeStep(
-              panel + (first + i) * (2 / Arithmetic::cellDepth), step);
-        });
+  for (size_t first = 0; first < steps; first += sliceSteps<F>) {
+    Staged<F> staged[sliceSteps<F>];
+#pragma unroll
+    for (size_t i = 0; i < sliceSteps<F>; ++i)
+      staged[i].start(codes + (first + i) * stepBytes<F>);
+#pragma unroll
+    for (size_t i = 0; i < sliceSteps<F>; ++i)
+      Arithmetic::storeStep(panel + (first + i) * (2 / Arithmetic::cellDepth),
+                            staged[i].finish());
+  }
 }
 
 /// Memory for a tile to prefetch as it works: a byte for each panel element
@@ -115,7 +118,22 @@ template <typename Arithmetic, size_t Rows, size_t LhsStride>
     sums[row] = tile[row];
 }
 
-/// Packed codes of panels that lie side by side.
+/// Has the sums computed by this point. The compiler would put them off, and
+/// spill their operands meanwhile.
+template <size_t Lanes>
+[[gnu::always_inline]] inline void settle(Vector<float, Lanes> &sums) {
+  if constexpr (sizeof sums <= nativeBytes) {
+    asm volatile("" : "+v"(sums));
+  } else {
+    Vector<float, Lanes / 2> low = sums.lo, high = sums.hi;
+    settle<Lanes / 2>(low);
+    settle<Lanes / 2>(high);
+    sums.lo = low;
+    sums.hi = high;
+  }
+}
+
+/// Packed codes of evenly spaced panels.
 struct Panels {
   const std::byte *codes;
   size_t stride;
@@ -123,43 +141,58 @@ struct Panels {
 
 /// Like multiplyTile, but for so few rows that each weight is used as soon as
 /// it is decoded. It takes `Count` panels at once to hide the latency of FMA.
+/// Their sums lie `sumsStride` apart.
 template <typename F, size_t Rows, size_t Count, size_t LhsStride>
 [[gnu::noinline]] void streamTile(const Cell *lhs, Panels panels, size_t steps,
-                                  bool resume, Floats *sums) {
+                                  bool resume, Floats *sums,
+                                  size_t sumsStride) {
   constexpr size_t unroll = min(sliceSteps<F>, Count == 1 ? 4 : 2);
-  constexpr size_t prefetchDistance = 2048 / Count;
+  constexpr size_t prefetchDistance = 4096 / Count;
 
   Floats tile[Count * Rows];
 #pragma unroll
   for (size_t i = 0; i < Count * Rows; ++i)
-    tile[i] = resume ? sums[i] : 0;
+    tile[i] = resume ? sums[i / Rows * sumsStride + i % Rows] : 0;
+
+  auto address = [&](size_t first, size_t i) {
+    return panels.codes + i % Count * panels.stride +
+           (first + i / Count) * stepBytes<F>;
+  };
+  // Each round starts to decode the next, so that no load waits for its store.
+  Staged<F> staged[unroll * Count];
+#pragma unroll
+  for (size_t i = 0; i < unroll * Count; ++i)
+    staged[i].start(address(0, i));
 
   for (size_t first = 0; first < steps; first += unroll) {
-    auto address = [&](size_t i) {
-      return panels.codes + i % Count * panels.stride +
-             (first + i / Count) * stepBytes<F>;
-    };
-    auto accumulate = [&](size_t panel, size_t depth, Floats weights) {
-#pragma unroll
-      for (size_t row = 0; row < Rows; ++row) {
-        Floats &sum = tile[panel * Rows + row];
-        sum = Fma::accumulate(sum, lhs[row * LhsStride + depth], weights);
-      }
-    };
-
+    size_t next = first + unroll < steps ? first + unroll : first;
     for (size_t panel = 0; panel < Count; ++panel)
       for (size_t byte = 0; byte < unroll * stepBytes<F>; byte += cacheLine)
-        prefetch(address(panel), prefetchDistance + byte);
-    decodeSteps<F, unroll * Count>(address, [&](size_t i, Step step) {
-      size_t depth = 2 * (first + i / Count);
-      accumulate(i % Count, depth, step.even);
-      accumulate(i % Count, depth + 1, step.odd);
-    });
+        prefetch(address(next, panel), prefetchDistance + byte);
+    Cell cells[2][Rows];
+#pragma unroll
+    for (size_t i = 0; i < unroll * Count; ++i) {
+      size_t panel = i % Count, depth = 2 * (first + i / Count);
+#pragma unroll
+      for (size_t odd = 0; odd < 2; ++odd) {
+        Step step = staged[i].finish();
+#pragma unroll
+        for (size_t row = 0; row < Rows; ++row) {
+          if (panel == 0)
+            cells[odd][row] = lhs[row * LhsStride + depth + odd];
+          Floats &sum = tile[panel * Rows + row];
+          sum =
+              Fma::accumulate(sum, cells[odd][row], odd ? step.odd : step.even);
+          settle<width>(sum);
+        }
+      }
+      staged[i].start(address(next, i));
+    }
   }
 
 #pragma unroll
   for (size_t i = 0; i < Count * Rows; ++i)
-    sums[i] = tile[i];
+    sums[i / Rows * sumsStride + i % Rows] = tile[i];
 }
 
 } // namespace fp8::rt::gemm::FP8_GEMM_VARIANT

@@ -21,6 +21,13 @@ namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 
 constexpr size_t cacheLine = 64;
 
+/// A register's real size. A test may build wide kernels from narrow registers.
+#ifdef __AVX512F__
+constexpr size_t nativeBytes = 64;
+#else
+constexpr size_t nativeBytes = 32;
+#endif
+
 /// The rows in a panel, and so the result's columns in a tile: two registers of
 /// floats.
 constexpr size_t width = 2 * FP8_GEMM_REGISTER_BYTES / sizeof(float);
