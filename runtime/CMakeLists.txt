@@ -22,12 +22,17 @@ add_library(fp8rt-core STATIC
   comm/Threads.cpp
   cpu/CpuDevice.cpp
   cpu/KernelLibrary.cpp
+  cpu/Pages.cpp
   executor/Binder.cpp
+  executor/Copies.cpp
   executor/Executor.cpp
+  executor/FiniteCheck.cpp
   executor/Memory.cpp
+  executor/Operands.cpp
   program/Access.cpp
   program/Listing.cpp
   program/Mesh.cpp
+  program/ModelFolder.cpp
   program/Part.cpp
   program/Program.cpp
   program/Safetensors.cpp
@@ -35,11 +40,14 @@ add_library(fp8rt-core STATIC
   program/Validate.cpp
   program/ValidateAgreement.cpp
   program/ValidateSchedule.cpp
+  session/Calls.cpp
   session/Crew.cpp
+  session/Family.cpp
   session/Session.cpp
   session/World.cpp
   support/DType.cpp
-  support/File.cpp)
+  support/File.cpp
+  support/Finite.cpp)
 target_link_libraries(fp8rt-core
   PUBLIC fp8rt-attention fp8rt-base fp8rt-cuda fp8rt-gemm Threads::Threads
   PRIVATE gloo nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

@@ -77,6 +77,16 @@ fp8rt_status fp8rt_program_tensor(const fp8rt_program *program, uint32_t tensor,
   });
 }
 
+fp8rt_status fp8rt_program_alias(const fp8rt_program *program, uint32_t tensor,
+                                 uint32_t index, const char **alias) {
+  return guard([&] {
+    const auto *aliases = unwrap(program).tensor(tensor).aliases();
+    *notNull(alias, "alias") = aliases && index < aliases->size()
+                                   ? aliases->Get(index)->c_str()
+                                   : nullptr;
+  });
+}
+
 fp8rt_status fp8rt_program_listing(const fp8rt_program *program,
                                    const char **text) {
   return guard([&] {

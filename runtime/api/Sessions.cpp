@@ -6,6 +6,7 @@
 #include "session/Session.h"
 
 #include <cstdlib>
+#include <cstring>
 
 using namespace fp8;
 using namespace fp8::rt;
@@ -53,12 +54,17 @@ Rendezvous rendezvousOf(const fp8rt_session_options &given) {
   if (given.rendezvous_dir && given.store)
     throw Error("give a rendezvous folder or a store, not both");
   Rendezvous rendezvous{given.rank, given.world_size, given.local_rank};
-  rendezvous.openStore = [given](Timeout timeout) -> std::unique_ptr<Store> {
-    if (given.store)
-      return std::make_unique<HostStore>(*given.store, timeout);
-    return std::make_unique<DirectoryStore>(given.rendezvous_dir, given.rank,
-                                            given.world_size, timeout);
-  };
+  // A sibling may open it again, when the caller's options are long gone.
+  if (given.store)
+    rendezvous.openStore = [store = *given.store](Timeout timeout) {
+      return std::make_unique<HostStore>(store, timeout);
+    };
+  else
+    rendezvous.openStore = [folder = std::string(given.rendezvous_dir),
+                            rank = given.rank,
+                            size = given.world_size](Timeout timeout) {
+      return std::make_unique<DirectoryStore>(folder, rank, size, timeout);
+    };
   if (const char *name = given.network_interface
                              ? given.network_interface
                              : std::getenv("GLOO_SOCKET_IFNAME"))
@@ -66,17 +72,32 @@ Rendezvous rendezvousOf(const fp8rt_session_options &given) {
   return rendezvous;
 }
 
+/// Gives the fields that an older caller lacks their defaults.
+fp8rt_session_options upgrade(const fp8rt_session_options *given) {
+  constexpr size_t olderSize = offsetof(fp8rt_session_options, first_gpu);
+  fp8rt_session_options options{};
+  if (given->struct_size != sizeof options && given->struct_size != olderSize)
+    throw Error("the options' struct_size is {}, and this runtime's is {}",
+                given->struct_size, sizeof options);
+  std::memcpy(&options, given, given->struct_size);
+  return options;
+}
+
 SessionOptions optionsOf(const fp8rt_session_options &given) {
   constexpr double longestTimeout = 1e9;
-  if (given.struct_size != sizeof given)
-    throw Error("the options' struct_size is {}, and this runtime's is {}",
-                given.struct_size, sizeof given);
   if (!(given.timeout_seconds >= 0 && given.timeout_seconds <= longestTimeout))
     throw Error("the timeout is {} s, and must be from 0 to {:g}",
                 given.timeout_seconds, longestTimeout);
 
   SessionOptions options{.threads = given.threads,
-                         .cudaStream = given.cuda_stream};
+                         .cudaStream = given.cuda_stream,
+                         .firstGpu = given.first_gpu,
+                         .checksFinite = given.check_finite != 0};
+  if (given.interrupted)
+    options.isInterrupted = [ask = given.interrupted,
+                             context = given.interrupt_context] {
+      return ask(context) != 0;
+    };
   if (given.timeout_seconds > 0)
     options.timeout = std::chrono::ceil<Timeout>(
         std::chrono::duration<double>(given.timeout_seconds));
@@ -90,6 +111,15 @@ const TensorSet &unwrap(const fp8rt_tensors *tensors) {
   return tensors ? tensors->set : empty;
 }
 
+std::span<const fp8rt_buffer> listOf(const fp8rt_buffer *first, size_t count,
+                                     const char *name) {
+  std::span buffers(count ? notNull(first, name) : first, count);
+  for (const fp8rt_buffer &buffer : buffers)
+    if (buffer.dims > 0)
+      notNull(buffer.shape, "shape");
+  return buffers;
+}
+
 } // namespace
 
 fp8rt_status fp8rt_session_create(const fp8rt_program *program,
@@ -97,9 +127,20 @@ fp8rt_status fp8rt_session_create(const fp8rt_program *program,
                                   fp8rt_session **session) {
   return guard([&] {
     notNull(session, "session");
-    *session =
-        new fp8rt_session(notNull(program, "program")->program,
-                          options ? optionsOf(*options) : SessionOptions());
+    *session = new fp8rt_session(notNull(program, "program")->program,
+                                 options ? optionsOf(upgrade(options))
+                                         : SessionOptions());
+  });
+}
+
+fp8rt_status fp8rt_session_create_sibling(const fp8rt_program *program,
+                                          fp8rt_session *sibling,
+                                          int shareState,
+                                          fp8rt_session **session) {
+  return guard([&] {
+    notNull(session, "session");
+    *session = new fp8rt_session(notNull(program, "program")->program,
+                                 *notNull(sibling, "sibling"), shareState != 0);
   });
 }
 
@@ -108,6 +149,47 @@ void fp8rt_session_free(fp8rt_session *session) { delete session; }
 fp8rt_status fp8rt_session_load(fp8rt_session *session,
                                 const fp8rt_tensors *weights) {
   return guard([&] { notNull(session, "session")->load(unwrap(weights)); });
+}
+
+fp8rt_status fp8rt_session_reload(fp8rt_session *session,
+                                  const fp8rt_tensors *weights) {
+  return guard([&] { notNull(session, "session")->reload(unwrap(weights)); });
+}
+
+fp8rt_status fp8rt_session_reset_state(fp8rt_session *session,
+                                       const fp8rt_tensors *values) {
+  return guard(
+      [&] { notNull(session, "session")->resetState(unwrap(values)); });
+}
+
+fp8rt_status fp8rt_session_memory(const fp8rt_session *session,
+                                  fp8rt_memory_use *use) {
+  return guard(
+      [&] { *notNull(use, "use") = notNull(session, "session")->memoryUse(); });
+}
+
+fp8rt_status fp8rt_session_local_shape(const fp8rt_session *session,
+                                       uint32_t tensor, size_t *dims,
+                                       const int64_t **shape) {
+  return guard([&] {
+    std::span local = notNull(session, "session")->localShape(tensor);
+    *notNull(dims, "dims") = local.size();
+    *notNull(shape, "shape") = local.data();
+  });
+}
+
+fp8rt_status fp8rt_session_call(fp8rt_session *session, uint32_t entry,
+                                const fp8rt_buffer *inputs, size_t inputCount,
+                                const fp8rt_buffer *outputs, size_t outputCount,
+                                void *cudaStream, size_t *copiedBytes) {
+  return guard([&] {
+    size_t copied =
+        notNull(session, "session")
+            ->call(entry, listOf(inputs, inputCount, "inputs"),
+                   listOf(outputs, outputCount, "outputs"), cudaStream);
+    if (copiedBytes)
+      *copiedBytes = copied;
+  });
 }
 
 fp8rt_status fp8rt_session_set_inputs(fp8rt_session *session, uint32_t entry,
@@ -129,16 +211,30 @@ fp8rt_status fp8rt_session_read(fp8rt_session *session, uint32_t tensor,
   });
 }
 
+fp8rt_status fp8rt_session_read_local(fp8rt_session *session, uint32_t tensor,
+                                      const fp8rt_buffer *into) {
+  return guard([&] {
+    notNull(session, "session")
+        ->readLocal(tensor, listOf(into, 1, "into").front());
+  });
+}
+
 fp8rt_status fp8rt_session_maximum(fp8rt_session *session, int64_t *value) {
   return guard([&] {
-    *value = notNull(session, "session")->maximum(*notNull(value, "value"));
+    *value =
+        notNull(session, "session")->family().maximum(*notNull(value, "value"));
   });
 }
 
 void fp8rt_session_abort(fp8rt_session *session, const char *reason) {
   // Peers take an empty reason for an orderly end.
   if (session)
-    session->abort(reason && *reason ? reason : "its host gave no reason");
+    session->family().abort(reason && *reason ? reason
+                                              : "its host gave no reason");
+}
+
+int fp8rt_session_has_ended(const fp8rt_session *session) {
+  return session && session->family().hasEnded();
 }
 
 const char *fp8rt_collective_name(fp8rt_collective collective) {

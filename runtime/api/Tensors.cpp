@@ -1,6 +1,7 @@
-//===- Tensors.cpp - The C API of tensors on the host ---------------------===//
+//===- Tensors.cpp - The C API of tensor sets -----------------------------===//
 
 #include "api/Handles.h"
+#include "program/ModelFolder.h"
 #include "program/Safetensors.h"
 #include "support/DType.h"
 
@@ -26,7 +27,11 @@ fp8rt_status fp8rt_tensors_create(fp8rt_tensors **tensors) {
 fp8rt_status fp8rt_tensors_open(const char *path, fp8rt_tensors **tensors) {
   return guard([&] {
     notNull(tensors, "tensors");
-    *tensors = new fp8rt_tensors{readSafetensors(notNull(path, "path"))};
+    std::error_code absent;
+    bool isFolder =
+        std::filesystem::is_directory(notNull(path, "path"), absent);
+    *tensors = new fp8rt_tensors{isFolder ? readModelFolder(path)
+                                          : readSafetensors(path)};
   });
 }
 
@@ -42,6 +47,34 @@ fp8rt_status fp8rt_tensors_add(fp8rt_tensors *tensors,
                    {info->shape, info->shape + info->dims},
                    bufferOf(data, info->bytes)});
   });
+}
+
+fp8rt_status fp8rt_tensors_put(fp8rt_tensors *tensors, const char *name,
+                               const fp8rt_buffer *buffer,
+                               const fp8rt_loan *loan) {
+  return guard([&] {
+    GivenTensor tensor;
+    if (loan)
+      tensor.loan = std::shared_ptr<const fp8rt_loan>(
+          new fp8rt_loan{notNull(loan->release, "loan.release"), loan->context},
+          [](const fp8rt_loan *kept) {
+            kept->release(kept->context);
+            delete kept;
+          });
+    if (notNull(buffer, "buffer")->dims > 0)
+      notNull(buffer->shape, "shape");
+    tensor.dtype = fb::DType(buffer->dtype);
+    tensor.shape.assign(buffer->shape, buffer->shape + buffer->dims);
+    tensor.data = bufferOf(buffer->data, bytesOf(tensor.dtype, tensor.shape));
+    if (buffer->memory == FP8RT_CUDA)
+      tensor.gpu = buffer->gpu;
+    notNull(tensors, "tensors")
+        ->set.put(notNull(name, "name"), std::move(tensor));
+  });
+}
+
+int fp8rt_tensors_contain(const fp8rt_tensors *tensors, const char *name) {
+  return tensors && name && tensors->set.contains(name);
 }
 
 fp8rt_status fp8rt_tensors_get(const fp8rt_tensors *tensors, const char *name,

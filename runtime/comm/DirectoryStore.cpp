@@ -14,6 +14,7 @@
 
 #include "support/Error.h"
 #include "support/File.h"
+#include "support/Interrupt.h"
 
 #include <fmt/ranges.h>
 
@@ -58,6 +59,7 @@ bool pollUntil(Timeout timeout, Condition holds) {
   for (Timeout pause(1); !holds(); pause = std::min(2 * pause, Timeout(16))) {
     if (Clock::now() >= deadline)
       return false;
+    checkInterrupt();
     std::this_thread::sleep_for(pause);
   }
   return true;

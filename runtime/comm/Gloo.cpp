@@ -9,6 +9,8 @@
 
 #include "comm/Gloo.h"
 
+#include "comm/GlooWaiter.h"
+
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
@@ -150,9 +152,9 @@ private:
     });
     forEachPeer([&](Peer &peer, unsigned) {
       if (peer.in)
-        peer.in->waitRecv(timeLeft());
+        waiter.await(*peer.in, [&] { return peer.in->waitRecv(timeLeft()); });
       if (peer.out)
-        peer.out->waitSend(timeLeft());
+        waiter.await(*peer.out, [&] { return peer.out->waitSend(timeLeft()); });
       peer.in.reset();
       peer.out.reset();
     });
@@ -217,6 +219,7 @@ private:
 
   std::unique_ptr<gloo::rendezvous::Context> context;
   std::vector<Peer> peers;
+  GlooWaiter waiter;
   Clock::time_point deadline = Clock::time_point::max();
 };
 

@@ -2,6 +2,7 @@
 add_library(fp8rt-cuda STATIC
   Alarm.cpp
   Backlog.cpp
+  Context.cpp
   CublasLt.cpp
   CudaDevice.cpp
   Driver.cpp

@@ -24,11 +24,16 @@ struct CudaOptions {
 /// The number of visible GPUs. Throws Error if there is none, saying why.
 unsigned countCudaDevices();
 
-std::unique_ptr<Device> createCudaDevice(const fb::Program &program,
-                                         const CudaOptions &options);
+std::shared_ptr<Accelerator> openGpu(const CudaOptions &options);
+
+/// `gpu` comes from openGpu.
+std::unique_ptr<Device>
+createCudaDevice(const fb::Program &program,
+                 const std::shared_ptr<Accelerator> &gpu);
 
 /// Joins the group that meets under `name`; all members call this at the same
-/// time. `device` comes from createCudaDevice and outlives the result.
+/// time. `device` comes from createCudaDevice. The result serves all devices of
+/// its GPU.
 std::unique_ptr<Communicator>
 createNcclCommunicator(Device &device, Store &store, std::string_view name,
                        unsigned rank, unsigned size,

@@ -1,4 +1,4 @@
-//===- CudaDevice.cpp - A rank's GPU --------------------------------------===//
+//===- CudaDevice.cpp - One program on a rank's GPU -----------------------===//
 
 #include "cuda/CudaDevice.h"
 
@@ -24,27 +24,31 @@ private:
 
 } // namespace
 
-CudaDevice::CudaDevice(const fb::Program &program, const CudaOptions &options)
-    : gpu(options.ordinal), streams(gpu, static_cast<CUstream>(options.stream)),
-      kernels(gpu, program, streams.compute()), useGraphs(options.graphs),
-      graphs(gpu, streams) {}
+CudaDevice::CudaDevice(const fb::Program &program,
+                       std::shared_ptr<Context> shared)
+    : context(std::move(shared)), gpu(context->gpu), streams(context->streams),
+      kernels(gpu, program, streams.compute()), graphs(gpu, streams) {
+  context->graphs.insert(&graphs);
+}
 
-CudaDevice::~CudaDevice() { drainQuietly(); }
+CudaDevice::~CudaDevice() {
+  context->drainQuietly();
+  context->graphs.erase(&graphs);
+}
 
 Buffer CudaDevice::allocate(size_t bytes) {
   Buffer buffer = gpu.allocate(bytes);
   // Queued work may still use the memory, and freeing waits for the GPU.
-  auto drainAndFree = [this, free = buffer.get_deleter()](std::byte *memory) {
-    drainQuietly();
+  auto drainAndFree = [context = context,
+                       free = buffer.get_deleter()](std::byte *memory) {
+    context->drainQuietly();
     free(memory);
   };
   return {buffer.release(), drainAndFree};
 }
 
 std::unique_ptr<MatmulPlan> CudaDevice::plan(const fb::Matmul &matmul) {
-  if (!matmuls)
-    matmuls.emplace(gpu, streams);
-  return matmuls->plan(matmul);
+  return context->matmuls().plan(matmul);
 }
 
 std::unique_ptr<AttentionPlan> CudaDevice::plan(const fb::Attention &) {
@@ -55,12 +59,6 @@ std::unique_ptr<Event> CudaDevice::createEvent() {
   return std::make_unique<CudaEvent>(gpu, streams);
 }
 
-NcclGroups &CudaDevice::ncclGroups() {
-  if (!groups)
-    groups.emplace(gpu, streams, graphs);
-  return *groups;
-}
-
 // A copy to or from pageable memory may block until its stream is idle, and one
 // with pinned memory returns before it is done: hence a drain on either side.
 
@@ -68,22 +66,22 @@ void CudaDevice::upload(void *to, const void *from, size_t bytes) {
   if (bytes == 0)
     return;
   Gpu::Scope scope(gpu);
-  drain();
+  context->drain();
   check(driver().memcpyHtoDAsync(toDevicePointer(to), from, bytes,
                                  streams.compute()),
         "copy to the GPU");
-  drain();
+  context->drain();
 }
 
 void CudaDevice::download(void *to, const void *from, size_t bytes) {
   if (bytes == 0)
     return;
   Gpu::Scope scope(gpu);
-  drain();
+  context->drain();
   check(driver().memcpyDtoHAsync(to, toDevicePointer(from), bytes,
                                  streams.compute()),
         "copy from the GPU");
-  drain();
+  context->drain();
 }
 
 void CudaDevice::launch(unsigned kernel, std::span<void *const> args) {
@@ -95,52 +93,27 @@ void CudaDevice::pack(const fb::PackMatrix &, const void *, void *) {
 }
 
 void CudaDevice::copy(void *to, const void *from, size_t bytes) {
-  if (bytes == 0)
-    return;
-  Gpu::Scope scope(gpu);
-  check(driver().memcpyDtoDAsync(toDevicePointer(to), toDevicePointer(from),
-                                 bytes, streams.compute()),
-        "copy within the GPU");
+  unsigned here = context->ordinal();
+  context->copy({to, here}, {from, here}, bytes, 1);
 }
 
 void CudaDevice::replay(uint64_t key, const std::function<void()> &enqueue) {
-  if (useGraphs)
+  if (context->options.graphs)
     graphs.replay(key, enqueue);
   else
     streams.run(enqueue);
-  if (groups)
-    groups->watch(fb::Stream::Compute);
+  context->watchCall();
 }
 
 void CudaDevice::synchronize(const std::function<void()> &poll) {
-  pollUntil([&] {
-    // Poll last: a collective that fails may leave its stream idle.
-    bool idle = streams.idle();
-    poll();
-    if (groups)
-      groups->poll();
-    return idle;
-  });
-}
-
-void CudaDevice::drain() {
-  synchronize([] {});
-}
-
-void CudaDevice::drainQuietly() noexcept {
-  try {
-    drain();
-  } catch (const std::exception &error) {
-    // After a fault on the GPU, peers would wait for this rank in vain.
-    if (groups)
-      groups->abort(error.what());
-  }
+  context->synchronize(poll);
 }
 
 } // namespace fp8::rt::cuda
 
 std::unique_ptr<fp8::rt::Device>
 fp8::rt::createCudaDevice(const fb::Program &program,
-                          const CudaOptions &options) {
-  return std::make_unique<cuda::CudaDevice>(program, options);
+                          const std::shared_ptr<Accelerator> &gpu) {
+  return std::make_unique<cuda::CudaDevice>(
+      program, std::static_pointer_cast<cuda::Context>(gpu));
 }

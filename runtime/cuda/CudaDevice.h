@@ -1,21 +1,19 @@
-//===- CudaDevice.h - A rank's GPU ------------------------------*- C++ -*-===//
+//===- CudaDevice.h - One program on a rank's GPU ---------------*- C++ -*-===//
 
 #ifndef FP8RT_CUDA_CUDADEVICE_H
 #define FP8RT_CUDA_CUDADEVICE_H
 
-#include "cuda/Cuda.h"
+#include "cuda/Context.h"
 #include "cuda/Kernels.h"
-#include "cuda/Matmuls.h"
-#include "cuda/NcclGroups.h"
 
 namespace fp8::rt::cuda {
 
-/// The host never blocks in the driver behind a collective, which a dead peer
-/// would make last for ever. It first polls until the streams are idle.
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const fb::Program &program, const CudaOptions &options);
+  CudaDevice(const fb::Program &program, std::shared_ptr<Context> shared);
   ~CudaDevice() override;
+
+  Accelerator *accelerator() const override { return context.get(); }
 
   Buffer allocate(size_t bytes) override;
   std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) override;
@@ -32,22 +30,13 @@ public:
   void replay(uint64_t key, const std::function<void()> &enqueue) override;
   void synchronize(const std::function<void()> &poll) override;
 
-  /// Loads NCCL on first use.
-  NcclGroups &ncclGroups();
+  const std::shared_ptr<Context> context;
 
 private:
-  void drain();
-  /// For clean-ups, which go ahead whatever has failed.
-  void drainQuietly() noexcept;
-
-  Gpu gpu;
-  Streams streams;
+  const Gpu &gpu;
+  Streams &streams;
   Kernels kernels;
-  /// Made on first use, so that a program loads only the libraries it needs.
-  std::optional<Matmuls> matmuls;
-  bool useGraphs;
   Graphs graphs;
-  std::optional<NcclGroups> groups;
 };
 
 } // namespace fp8::rt::cuda

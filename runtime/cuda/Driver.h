@@ -37,9 +37,12 @@
   X(memAlloc, cuMemAlloc, 3020)                                                \
   X(memFree, cuMemFree, 3020)                                                  \
   X(memGetInfo, cuMemGetInfo, 3020)                                            \
+  X(memcpy2DAsync, cuMemcpy2DAsync, 3020)                                      \
+  X(memcpy3DPeerAsync, cuMemcpy3DPeerAsync, 4000)                              \
   X(memcpyDtoDAsync, cuMemcpyDtoDAsync, 3020)                                  \
   X(memcpyDtoHAsync, cuMemcpyDtoHAsync, 3020)                                  \
   X(memcpyHtoDAsync, cuMemcpyHtoDAsync, 3020)                                  \
+  X(memcpyPeerAsync, cuMemcpyPeerAsync, 4000)                                  \
   X(memsetD8Async, cuMemsetD8Async, 3020)                                      \
   X(moduleGetFunction, cuModuleGetFunction, 2000)                              \
   X(moduleLoadDataEx, cuModuleLoadDataEx, 2010)                                \

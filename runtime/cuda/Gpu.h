@@ -35,6 +35,8 @@ public:
   /// 90 for sm_90.
   unsigned architecture() const { return computeCapability; }
 
+  CUcontext handle() const { return context; }
+
   Buffer allocate(size_t bytes) const;
   Owned<CUevent> createEvent() const;
 

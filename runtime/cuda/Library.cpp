@@ -6,11 +6,19 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+#include <filesystem>
+
 namespace fp8::rt::cuda {
+
+static std::filesystem::path locate(const char *soname) {
+  const char *folder = std::getenv("FP8RT_CUDA_LIBRARIES");
+  return std::filesystem::path(folder ? folder : "") / soname;
+}
 
 Library::Library(const char *soname, const char *remedy)
     : soname(soname), remedy(remedy),
-      handle(dlopen(soname, RTLD_NOW | RTLD_LOCAL)) {
+      handle(dlopen(locate(soname).c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (!handle)
     throw Error("cannot load {} ({}); {}", soname, dlerror(), remedy);
 }

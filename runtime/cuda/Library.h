@@ -7,8 +7,9 @@
 
 namespace fp8::rt::cuda {
 
-/// Found by soname, as the dynamic linker would find it, and never closed:
-/// NVIDIA's libraries leave threads and exit handlers behind.
+/// Found in the folder FP8RT_CUDA_LIBRARIES if that is set, and otherwise by
+/// soname, as the dynamic linker would find it. It is never closed: NVIDIA's
+/// libraries leave threads and exit handlers behind.
 class Library {
 public:
   /// `remedy` ends the message if the library is missing or too old.

@@ -73,8 +73,10 @@ ncclUniqueId shareId(Store &store, std::string_view group, unsigned rank) {
 
 class NcclCommunicator final : public Communicator {
 public:
-  NcclCommunicator(NcclGroups &groups, Membership place, const ncclUniqueId &id)
-      : groups(groups), member(std::move(place)) {
+  NcclCommunicator(std::shared_ptr<Context> shared, Membership place,
+                   const ncclUniqueId &id)
+      : context(std::move(shared)), groups(context->ncclGroups()),
+        member(std::move(place)) {
     groups.join(member, id);
   }
   ~NcclCommunicator() override { groups.leave(member); }
@@ -191,6 +193,7 @@ private:
   }
 
   const Nccl &api = nccl();
+  std::shared_ptr<Context> context;
   NcclGroups &groups;
   Membership member;
 };
@@ -209,8 +212,9 @@ std::unique_ptr<fp8::rt::Communicator> fp8::rt::createNcclCommunicator(
                 rank);
   std::string memberName =
       fmt::format("rank {} of {} in NCCL group '{}'", rank, size, name);
-  cuda::NcclGroups &groups = cudaDevice->ncclGroups();
+  // A missing library is reported before any wait for a peer.
+  cuda::nccl();
   return std::make_unique<cuda::NcclCommunicator>(
-      groups, cuda::Membership{memberName, rank, size, timeout},
+      cudaDevice->context, cuda::Membership{memberName, rank, size, timeout},
       cuda::shareId(store, name, rank));
 }

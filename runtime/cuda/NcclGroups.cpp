@@ -22,8 +22,10 @@ std::string timeoutOf(const Membership &member, std::string_view what) {
 
 } // namespace
 
-NcclGroups::NcclGroups(const Gpu &gpu, Streams &streams, Graphs &graphs)
-    : gpu(gpu), streams(streams), graphs(graphs), backlog(gpu, streams) {}
+NcclGroups::NcclGroups(const Gpu &gpu, Streams &streams,
+                       std::function<void()> destroyGraphs)
+    : gpu(gpu), streams(streams), destroyGraphs(std::move(destroyGraphs)),
+      backlog(gpu, streams) {}
 
 void NcclGroups::join(Membership &member, const ncclUniqueId &id) {
   Gpu::Scope scope(gpu);
@@ -48,7 +50,7 @@ void NcclGroups::leave(Membership &member) noexcept {
       return backlog.empty();
     });
     // NCCL waits for every graph that holds its work to be destroyed.
-    graphs.clear();
+    destroyGraphs();
     complete(member, "leaving", api.commFinalize(member.comm));
     std::erase(members, &member);
     api.commDestroy(member.comm);
@@ -141,7 +143,7 @@ void NcclGroups::abort(const std::string &reason) noexcept {
   }
   // An abort, too, waits for the graphs. Grouping the aborts tells all kernels
   // to stop before the first wait begins.
-  graphs.clear();
+  destroyGraphs();
   gpu.withoutThrowing([&] {
     api.groupStart();
     for (Membership *member : members)

@@ -5,7 +5,6 @@
 
 #include "cuda/Alarm.h"
 #include "cuda/Backlog.h"
-#include "cuda/Graphs.h"
 #include "cuda/Nccl.h"
 
 #include <vector>
@@ -31,7 +30,9 @@ struct Membership {
 /// stuck behind a kernel of another, and aborting either waits for both.
 class NcclGroups {
 public:
-  NcclGroups(const Gpu &gpu, Streams &streams, Graphs &graphs);
+  /// `destroyGraphs` covers all that may hold a collective, and never throws.
+  NcclGroups(const Gpu &gpu, Streams &streams,
+             std::function<void()> destroyGraphs);
 
   /// `member` stays where it is until leave().
   void join(Membership &member, const ncclUniqueId &id);
@@ -63,7 +64,7 @@ private:
   const Nccl &api = nccl();
   const Gpu &gpu;
   Streams &streams;
-  Graphs &graphs;
+  std::function<void()> destroyGraphs;
   Backlog backlog;
   /// Those that have neither left nor been aborted.
   std::vector<Membership *> members;

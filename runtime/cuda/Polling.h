@@ -3,6 +3,8 @@
 #ifndef FP8RT_CUDA_POLLING_H
 #define FP8RT_CUDA_POLLING_H
 
+#include "support/Interrupt.h"
+
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -17,6 +19,7 @@ template <typename Predicate>
 void pollUntil(const Predicate &done) {
   using namespace std::chrono_literals;
   for (Clock::time_point start = Clock::now(); !done();) {
+    checkInterrupt();
     Clock::duration waited = Clock::now() - start;
     if (waited < 5ms)
       std::this_thread::yield();

@@ -26,12 +26,28 @@ Streams::Streams(const Gpu &gpu, CUstream callers)
     : gpu(gpu), ownCompute(createStream(gpu, fb::Stream::Compute)),
       communication(createStream(gpu, fb::Stream::Communication)),
       callers(callers), forked(gpu.createEvent()), joined(gpu.createEvent()),
-      collectiveDone(gpu.createEvent()) {}
+      collectiveDone(gpu.createEvent()), handedOver(gpu.createEvent()) {}
 
 CUstream Streams::operator[](fb::Stream stream) const {
   if (stream == fb::Stream::Communication)
     return communication.get();
-  return callers && !inCapture ? callers : ownCompute.get();
+  CUstream given = borrowed ? borrowed : callers;
+  return given && !inCapture ? given : ownCompute.get();
+}
+
+void Streams::borrow(CUstream stream) { handOver(stream); }
+
+void Streams::giveBack() { handOver(nullptr); }
+
+void Streams::handOver(CUstream next) {
+  // The stream changes hands even if the driver fails, so that a borrowed one
+  // is never used after its call.
+  CUstream previous = compute();
+  borrowed = next;
+  Gpu::Scope scope(gpu);
+  check(driver().eventRecord(handedOver.get(), previous),
+        "record a CUDA event");
+  await(handedOver.get(), fb::Stream::Compute);
 }
 
 void Streams::record(CUevent event, fb::Stream stream) const {

@@ -19,6 +19,10 @@ public:
   CUstream operator[](fb::Stream stream) const;
   CUstream compute() const { return (*this)[fb::Stream::Compute]; }
 
+  /// As Accelerator::borrowStream and returnStream.
+  void borrow(CUstream stream);
+  void giveBack();
+
   void record(CUevent event, fb::Stream stream) const;
   void await(CUevent event, fb::Stream stream) const;
   bool idle() const;
@@ -40,13 +44,14 @@ public:
                      const std::function<void(CUstream)> &enqueue);
 
 private:
+  void handOver(CUstream next);
   /// Makes Compute wait for Communication.
   CUresult join() noexcept;
 
   const Gpu &gpu;
   Owned<CUstream> ownCompute, communication;
-  CUstream callers;
-  Owned<CUevent> forked, joined, collectiveDone;
+  CUstream callers, borrowed = nullptr;
+  Owned<CUevent> forked, joined, collectiveDone, handedOver;
   /// Where `collectiveDone` was recorded, unless a join has overtaken it.
   std::optional<fb::Stream> collectiveStream;
   bool inCapture = false;

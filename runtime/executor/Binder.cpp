@@ -63,56 +63,69 @@ Command Binder::bind(const fb::Step &step, fb::Stream stream) const {
 }
 
 Command Binder::bind(const fb::Launch &launch) const {
-  std::vector<void *> args;
+  std::vector<Address> args;
   for (const fb::Slice *arg : *launch.args())
     args.push_back(address(arg));
-  return [&device = device, kernel = launch.kernel(), args] {
-    device.launch(kernel, args);
+  return [&device = device, kernel = launch.kernel(), args,
+          pointers = std::vector<void *>(args.size())]() mutable {
+    std::ranges::transform(args, pointers.begin(), &Address::get);
+    device.launch(kernel, pointers);
+  };
+}
+
+template <typename Args, typename Plan, typename... Slices>
+Command Binder::bindPlan(std::unique_ptr<Plan> plan, Slices... slices) const {
+  return [plan = std::shared_ptr(std::move(plan)), ... args = address(slices)] {
+    plan->run(Args{args.get()...});
   };
 }
 
 Command Binder::bind(const fb::Matmul &matmul) const {
-  MatmulArgs args{
-      address(matmul.lhs()->data()), address(matmul.lhs()->scales()),
-      address(matmul.rhs()->data()), address(matmul.rhs()->scales()),
-      address(matmul.bias()),        address(matmul.result())};
-  return
-      [plan = std::shared_ptr(device.plan(matmul)), args] { plan->run(args); };
+  return bindPlan<MatmulArgs>(device.plan(matmul), matmul.lhs()->data(),
+                              matmul.lhs()->scales(), matmul.rhs()->data(),
+                              matmul.rhs()->scales(), matmul.bias(),
+                              matmul.result());
 }
 
 Command Binder::bind(const fb::Attention &attention) const {
-  AttentionArgs args{address(attention.query()), address(attention.key()),
-                     address(attention.value()), address(attention.position()),
-                     address(attention.mask()),  address(attention.result())};
-  return [plan = std::shared_ptr(device.plan(attention)), args] {
-    plan->run(args);
-  };
+  return bindPlan<AttentionArgs>(device.plan(attention), attention.query(),
+                                 attention.key(), attention.value(),
+                                 attention.position(), attention.mask(),
+                                 attention.result());
 }
 
 Command Binder::bind(const fb::PackMatrix &pack) const {
   return [&device = device, &pack, from = address(pack.source()),
-          to = address(pack.result())] { device.pack(pack, from, to); };
+          to = address(pack.result())] {
+    device.pack(pack, from.get(), to.get());
+  };
 }
 
 Command Binder::bind(const fb::Copy &copy) const {
   return [&device = device, to = address(copy.result()),
-          from = address(copy.source()),
-          bytes = copy.source()->bytes()] { device.copy(to, from, bytes); };
+          from = address(copy.source()), bytes = copy.source()->bytes()] {
+    device.copy(to.get(), from.get(), bytes);
+  };
 }
 
 Command Binder::bind(const fb::Collective &collective,
                      fb::Stream stream) const {
   Communicator &group = *communicators[collective.axis()];
+  std::vector<Address> sources, results;
   std::vector<Transfer> transfers;
   for (size_t index = 0; index < countBuffers(collective); ++index) {
     auto addressIn = [&](const auto *slices) {
-      return index < slices->size() ? address(slices->Get(index)) : nullptr;
+      return address(index < slices->size() ? slices->Get(index) : nullptr);
     };
-    transfers.push_back({addressIn(collective.sources()),
-                         addressIn(collective.results()),
-                         pieceBytes(collective, index, group.size())});
+    sources.push_back(addressIn(collective.sources()));
+    results.push_back(addressIn(collective.results()));
+    transfers.push_back({.bytes = pieceBytes(collective, index, group.size())});
   }
-  return [&group, &collective, transfers, stream] {
+  return [&group, &collective, sources, results, transfers, stream]() mutable {
+    for (size_t index = 0; index < transfers.size(); ++index) {
+      transfers[index].source = sources[index].get();
+      transfers[index].result = results[index].get();
+    }
     Reduction reduction{collective.dtype(), collective.combiner()};
     switch (collective.kind()) {
     case fb::CollectiveKind::AllReduce:

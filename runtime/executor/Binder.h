@@ -9,7 +9,7 @@
 namespace fp8::rt {
 
 /// Issues one step. All that can be settled ahead has been, so it allocates
-/// nothing. It is valid while the buffers that the step names stay in place.
+/// nothing. It looks up its slices' addresses each time, so buffers may move.
 using Command = std::function<void()>;
 
 /// Binds the steps of one call of a function.
@@ -36,8 +36,12 @@ private:
   Command bind(const fb::Copy &copy) const;
   Command bind(const fb::Collective &collective, fb::Stream stream) const;
 
-  void *address(const fb::Slice *slice) const {
-    return slice ? memory.address(*slice, residualSlot) : nullptr;
+  /// `slices` are those of the fields of `Args`, in order.
+  template <typename Args, typename Plan, typename... Slices>
+  Command bindPlan(std::unique_ptr<Plan> plan, Slices... slices) const;
+
+  Address address(const fb::Slice *slice) const {
+    return slice ? memory.address(*slice, residualSlot) : Address();
   }
 
   Device &device;

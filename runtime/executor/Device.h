@@ -3,6 +3,7 @@
 #ifndef FP8RT_EXECUTOR_DEVICE_H
 #define FP8RT_EXECUTOR_DEVICE_H
 
+#include "executor/Accelerator.h"
 #include "program_generated.h"
 
 #include <cstddef>
@@ -12,7 +13,7 @@
 
 namespace fp8::rt {
 
-/// Device memory, 256-byte aligned. It must not outlive its device.
+/// Device memory, 256-byte aligned. It may outlive its device.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte *)>>;
 
 /// The addresses of a matmul's slices; null where the step has none.
@@ -57,6 +58,9 @@ public:
 class Device {
 public:
   virtual ~Device() = default;
+
+  /// Null if the device's memory is the host's.
+  virtual Accelerator *accelerator() const { return nullptr; }
 
   // At load.
   virtual Buffer allocate(size_t bytes) = 0;

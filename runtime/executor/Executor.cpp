@@ -3,6 +3,8 @@
 #include "executor/Executor.h"
 
 #include "program/Access.h"
+#include "support/DType.h"
+#include "support/Interrupt.h"
 
 #include <algorithm>
 
@@ -18,9 +20,10 @@ static std::set<unsigned> tensorsOf(const fb::Step &step) {
 
 Executor::Executor(const Program &program, unsigned rank, Device &device,
                    std::span<const std::unique_ptr<Communicator>> groups,
-                   std::function<void()> checkPeers)
+                   Pools pools, std::function<void()> checkPeers,
+                   bool checksFinite)
     : program(program), schedule(program.scheduleOf(rank)), device(device),
-      memory(program, rank, device) {
+      memory(program, rank, device, pools) {
   for (const std::unique_ptr<Communicator> &group : groups)
     communicators.push_back(
         group ? std::make_unique<MeteredCommunicator>(*group, meter) : nullptr);
@@ -30,6 +33,25 @@ Executor::Executor(const Program &program, unsigned rank, Device &device,
       if (group)
         group->poll();
   };
+  if (checksFinite)
+    finiteCheck.emplace(program, rank, device, memory,
+                        [this] { synchronize(); });
+
+  std::set<unsigned> used = tensorsOfEntries();
+  for (unsigned index = 0; index < program.root().tensors()->size(); ++index) {
+    partsAlone.push_back(memory.partOf(index).alone());
+    fb::Role role = program.tensor(index).role();
+    bool canBeReadAgain =
+        role == fb::Role::Weight || role == fb::Role::Constant;
+    if (!canBeReadAgain || used.contains(index))
+      memory.claim(index);
+  }
+}
+
+Executor::~Executor() {
+  // Queued work may be reading a borrowed weight.
+  if (Accelerator *gpu = device.accelerator())
+    gpu->drainQuietly();
 }
 
 size_t Executor::arenaBytes(const fb::Sequence &sequence) const {
@@ -48,33 +70,71 @@ std::set<unsigned> Executor::tensorsOfEntries() const {
   return tensors;
 }
 
-void Executor::bringIn(unsigned index, const TensorSet &weights) {
-  const fb::Tensor &tensor = program.tensor(index);
-  memory.allocate(index);
-  if (tensor.role() == fb::Role::Constant) {
-    memory.upload(index, {.dtype = tensor.dtype(),
-                          .data = std::as_bytes(spanOf(tensor.data()))});
-  } else if (tensor.role() == fb::Role::Weight ||
-             tensor.role() == fb::Role::State) {
-    if (const HostTensor *given = weights.match(tensor))
-      memory.upload(index, *given);
-    else
-      memory.zero(index);
-  }
+bool Executor::lacks(unsigned tensor, bool prepares) const {
+  fb::Role role = program.tensor(tensor).role();
+  return (role == fb::Role::Weight || role == fb::Role::State) &&
+         (prepares || memory.holds(tensor)) && !memory.isFilled(tensor);
 }
 
-void Executor::load(const TensorSet &weights) {
-  std::set<unsigned> used = tensorsOfEntries();
-  for (unsigned index = 0; index < program.root().tensors()->size(); ++index) {
-    fb::Role role = program.tensor(index).role();
-    bool canBeReadAgain =
-        role == fb::Role::Weight || role == fb::Role::Constant;
-    if (!canBeReadAgain || used.contains(index))
-      bringIn(index, weights);
-  }
-  prepare(weights);
+void Executor::bringIn(unsigned index, const TensorSet &weights, bool stays) {
+  const fb::Tensor &tensor = program.tensor(index);
+  if (tensor.role() == fb::Role::Input || tensor.role() == fb::Role::Output)
+    return memory.allocate(index);
+  if (tensor.role() == fb::Role::Constant)
+    return memory.fill(
+        index, Whole::of({.dtype = tensor.dtype(),
+                          .data = std::as_bytes(spanOf(tensor.data()))}));
+  const GivenTensor *given = weights.match(tensor);
+  if (!given)
+    return memory.zero(index);
+
+  // Pages of a file would stay resident.
+  bool mayBorrow = tensor.role() == fb::Role::Weight &&
+                   (given->loan || (!stays && !given->file));
+  if (!mayBorrow || !memory.borrow(index, *given))
+    memory.fill(index, Whole::of(*given));
+  loadedBytes += memory.partOf(index).size() * sizeOf(given->dtype);
+  if (finiteCheck)
+    finiteCheck->checkGiven(index);
+}
+
+void Executor::load(const TensorSet &weights, bool prepares) {
+  memory.allocateFixed();
+  for (unsigned index = 0; index < program.root().tensors()->size(); ++index)
+    if (memory.holds(index) && !memory.isFilled(index))
+      bringIn(index, weights, /*stays=*/true);
+  meter = {};
+  if (prepares)
+    prepare(weights);
   loadTraffic = meter;
-  bindEntries();
+  if (entries.empty())
+    bindEntries();
+  // The caller may free the weights next.
+  synchronize();
+}
+
+void Executor::expireWeights() {
+  synchronize();
+  memory.expireWeights();
+}
+
+void Executor::resetState(const TensorSet &values) {
+  for (unsigned index = 0; index < program.root().tensors()->size(); ++index)
+    if (program.tensor(index).role() == fb::Role::State)
+      bringIn(index, values, /*stays=*/true);
+  synchronize();
+}
+
+void Executor::runAlone(const fb::Step &step, const fb::Call &call) {
+  checkInterrupt();
+  if (step.action_as_Wait())
+    return;
+  Command command = Binder(device, communicators, memory, call.residual_slot())
+                        .bind(step, fb::Stream::Compute);
+  if (finiteCheck)
+    return finiteCheck->run(step, command, call.residual_slot());
+  command();
+  synchronize();
 }
 
 /// Runs the steps one at a time, on one stream. A weight that no entry reads is
@@ -86,37 +146,34 @@ void Executor::prepare(const TensorSet &weights) {
     std::erase_if(visitors, [&](unsigned tensor) {
       if (needed.contains(tensor))
         return false;
-      memory.free(tensor);
+      memory.dismiss(tensor);
       return true;
     });
   };
 
-  memory.resizeArena(arenaBytes(*schedule.prepare()));
+  memory.enterPrepare(arenaBytes(*schedule.prepare()));
   for (const fb::Call *call : *schedule.prepare()->calls())
     for (const fb::Step *step : *functionOf(*call).steps()) {
-      if (step->action_as_Wait())
-        continue;
       std::set<unsigned> needed = tensorsOf(*step);
       for (unsigned tensor : needed)
         if (!memory.holds(tensor)) {
           dismissAllBut(needed);
-          bringIn(tensor, weights);
+          memory.invite(tensor);
+          if (!memory.isFilled(tensor))
+            bringIn(tensor, weights, /*stays=*/false);
           visitors.insert(tensor);
         }
-      Command command =
-          Binder(device, communicators, memory, call->residual_slot())
-              .bind(*step, fb::Stream::Compute);
-      command();
-      synchronize();
+      runAlone(*step, *call);
     }
   dismissAllBut({});
+  memory.leavePrepare();
 }
 
 void Executor::bindEntries() {
   size_t bytes = 0;
   for (const fb::Sequence *sequence : *schedule.entries())
     bytes = std::max(bytes, arenaBytes(*sequence));
-  memory.resizeArena(bytes);
+  memory.reserveArena(bytes);
 
   for (const fb::Sequence *sequence : *schedule.entries()) {
     BoundEntry &entry = entries.emplace_back();
@@ -132,14 +189,38 @@ void Executor::bindEntries() {
   }
 }
 
-void Executor::run(unsigned index) {
+void Executor::runChecked(unsigned index) {
+  const fb::Entry &entry = program.entry(index);
+  std::vector<unsigned> outputs;
+  for (unsigned tensor : *entry.outputs())
+    if (program.tensor(tensor).role() == fb::Role::Output)
+      outputs.push_back(tensor);
+  for (unsigned tensor : *entry.inputs())
+    finiteCheck->checkGiven(tensor);
+  // An earlier call's NaN would hide an equal one.
+  for (unsigned tensor : outputs)
+    memory.zero(tensor);
+  meter = {};
+  for (const fb::Call *call : *schedule.entries()->Get(index)->calls())
+    for (const fb::Step *step : *functionOf(*call).steps())
+      runAlone(*step, *call);
+  entries[index].traffic = meter;
+  for (unsigned tensor : outputs)
+    finiteCheck->checkOutput(tensor);
+}
+
+void Executor::run(unsigned index, uint64_t key) {
+  if (finiteCheck)
+    return runChecked(index);
   memory.forget(program.entry(index));
   BoundEntry &entry = entries[index];
-  device.replay(index, [this, &entry] {
+  device.replay(key, [this, &entry] {
     meter = {};
     for (const std::vector<Command> *commands : entry.calls)
-      for (const Command &command : *commands)
+      for (const Command &command : *commands) {
+        checkInterrupt();
         command();
+      }
     entry.traffic = meter;
   });
 }

@@ -1,127 +1,189 @@
-//===- Memory.cpp - The buffers of one rank -------------------------------===//
+//===- Memory.cpp - One program's buffers on one rank ---------------------===//
 
 #include "executor/Memory.h"
 
 #include "support/DType.h"
+#include "support/Error.h"
 
 #include <algorithm>
 #include <cstdlib>
 
 namespace fp8::rt {
 
-/// Uploads pass through a host buffer of this size.
-static constexpr size_t stagingBytes = 1 << 20;
-
 static bool isPoisonRequested() {
   const char *value = std::getenv("FP8RT_POISON");
   return value && *value && std::string_view(value) != "0";
 }
 
-Memory::Memory(const Program &program, unsigned rank, Device &device)
-    : program(program), rank(rank), device(device),
-      poisons(isPoisonRequested()), tensors(program.root().tensors()->size()) {
-  const fb::Schedule &schedule = program.scheduleOf(rank);
+Memory::Memory(const Program &program, unsigned rank, Device &device,
+               Pools pools)
+    : program(program), rank(rank), schedule(program.scheduleOf(rank)),
+      device(device), pools(pools), poisons(isPoisonRequested()),
+      arena(pools.common.claim("arena")),
+      tensors(program.root().tensors()->size()),
+      coordinates(program.mesh().countAxes()),
+      residuals(schedule.residual_slots()) {
+  for (const fb::Tensor *tensor : *program.root().tensors())
+    parts.emplace_back(*tensor, program.mesh(), rank);
   for (const fb::Prepared *buffer : *schedule.prepared())
-    prepared.push_back(makeBlock(buffer->bytes()));
-  for (unsigned slot = 0; slot < schedule.residual_slots(); ++slot)
-    residuals.push_back(makeBlock(schedule.residual_bytes()));
-  for (unsigned axis = 0; axis < program.mesh().countAxes(); ++axis) {
-    int64_t position = program.mesh().coordinate(rank, axis);
-    coordinates.push_back(makeBlock(sizeof position));
-    device.upload(coordinates.back().buffer.get(), &position, sizeof position);
-  }
+    prepared.push_back(buffer->key() == 0 ? std::make_shared<Block>()
+                                          : pools.common.claim(fmt::format(
+                                                "prepared {} {}", buffer->key(),
+                                                buffer->bytes())));
 }
 
-std::byte *Memory::address(const fb::Slice &slice,
-                           unsigned residualSlot) const {
-  auto in = [&](const Block &block) {
-    return block.buffer.get() + slice.offset();
-  };
+Address Memory::address(const fb::Slice &slice, unsigned residualSlot) const {
   switch (slice.space()) {
   case fb::Space::Arena:
-    return in(arena);
+    return {(prepareArena ? prepareArena : arena).get(), slice.offset()};
   case fb::Space::Tensor:
-    return in(tensors[slice.index()]);
+    return {tensors[slice.index()].get(), slice.offset()};
   case fb::Space::Prepared:
-    return in(prepared[slice.index()]);
+    return {prepared[slice.index()].get(), slice.offset()};
   case fb::Space::Coordinate:
-    return in(coordinates[slice.index()]);
+    return {&coordinates[slice.index()], slice.offset()};
   case fb::Space::Residual:
     // Without slots, the slice is empty.
-    return residuals.empty() ? nullptr : in(residuals[residualSlot]);
+    return {residuals.empty() ? nullptr : &residuals[residualSlot],
+            slice.offset()};
   }
   __builtin_unreachable();
 }
 
-Memory::Block Memory::makeBlock(size_t bytes) {
-  // An empty block has an address too, so that null always means absent.
-  Block block{device.allocate(std::max<size_t>(bytes, 1)), bytes};
-  poison(block);
-  return block;
+void Memory::forEachBlock(
+    const std::function<void(const Block &, Use)> &visit) const {
+  for (size_t index = 0; index < tensors.size(); ++index)
+    if (fb::Role role = program.tensor(index).role(); holds(index))
+      visit(*tensors[index], role == fb::Role::Weight  ? Use::Weight
+                             : role == fb::Role::State ? Use::State
+                                                       : Use::Scratch);
+  for (const BlockPtr &block : prepared)
+    visit(*block, Use::Prepared);
+  for (const Block &block : residuals)
+    visit(block, Use::Scratch);
+  visit(*arena, Use::Scratch);
 }
 
-void Memory::fill(const Block &block, std::byte value) {
+void Memory::allocate(Block &block, size_t bytes) {
+  if (block.buffer && block.bytes >= bytes)
+    return;
+  block = {};
+  // An empty block has an address too, so that null always means absent.
+  block.buffer = device.allocate(std::max<size_t>(bytes, 1));
+  block.data = block.buffer.get();
+  block.bytes = bytes;
+  poison(block);
+}
+
+void Memory::set(const Block &block, std::byte value) {
+  constexpr size_t stagingBytes = 1 << 20;
   std::vector staging(std::min(block.bytes, stagingBytes), value);
   for (size_t done = 0; done < block.bytes; done += staging.size())
-    device.upload(block.buffer.get() + done, staging.data(),
+    device.upload(block.data + done, staging.data(),
                   std::min(staging.size(), block.bytes - done));
 }
 
 void Memory::poison(const Block &block) {
   if (poisons)
-    fill(block, std::byte(0xFF));
+    set(block, std::byte(0xFF));
 }
 
 void Memory::forget(const fb::Entry &entry) {
-  poison(arena);
+  poison(*arena);
   for (unsigned output : *entry.outputs())
     if (program.tensor(output).role() == fb::Role::Output)
-      poison(tensors[output]);
+      poison(*tensors[output]);
 }
 
-void Memory::resizeArena(size_t bytes) {
-  arena = {};
-  arena = makeBlock(bytes);
+void Memory::allocateFixed() {
+  for (size_t index = 0; index < prepared.size(); ++index)
+    allocate(*prepared[index], schedule.prepared()->Get(index)->bytes());
+  for (Block &slot : residuals)
+    allocate(slot, schedule.residual_bytes());
+  for (unsigned axis = 0; axis < coordinates.size(); ++axis) {
+    int64_t position = program.mesh().coordinate(rank, axis);
+    allocate(coordinates[axis], sizeof position);
+    device.upload(coordinates[axis].data, &position, sizeof position);
+  }
+}
+
+void Memory::reserveArena(size_t bytes) { allocate(*arena, bytes); }
+
+void Memory::enterPrepare(size_t arenaBytes) {
+  prepareArena = std::make_shared<Block>();
+  allocate(*prepareArena, arenaBytes);
+}
+
+void Memory::leavePrepare() {
+  prepareArena.reset();
+  for (const BlockPtr &block : prepared)
+    block->filled = true;
+}
+
+bool Memory::isPrepared() const {
+  return std::ranges::all_of(prepared, &Block::filled);
+}
+
+void Memory::expireWeights() {
+  for (size_t index = 0; index < tensors.size(); ++index)
+    if (holds(index) && program.tensor(index).role() == fb::Role::Weight)
+      tensors[index]->filled = false;
+  for (const BlockPtr &block : prepared)
+    block->filled = false;
+}
+
+Memory::BlockPtr Memory::find(unsigned index) const {
+  if (holds(index))
+    return tensors[index];
+  const fb::Tensor &tensor = program.tensor(index);
+  bool isState = tensor.role() == fb::Role::State;
+  if (!isState && tensor.role() != fb::Role::Weight)
+    return std::make_shared<Block>();
+  return (isState ? pools.state : pools.common)
+      .claim(fmt::format("{} '{}'", describeForm(tensor, program.root()),
+                         tensor.name()->string_view()));
+}
+
+bool Memory::isFilled(unsigned tensor) const { return find(tensor)->filled; }
+
+void Memory::claim(unsigned tensor) { tensors[tensor] = find(tensor); }
+
+void Memory::invite(unsigned tensor) {
+  BlockPtr shared = find(tensor);
+  tensors[tensor] = shared->filled ? shared : std::make_shared<Block>();
 }
 
 void Memory::allocate(unsigned tensor) {
-  tensors[tensor] = makeBlock(partOf(tensor).bytes());
+  allocate(*tensors[tensor], parts[tensor].bytes());
 }
 
-void Memory::upload(unsigned tensor, const HostTensor &whole) {
-  fb::DType dtype = program.tensor(tensor).dtype();
-  size_t toSize = sizeOf(dtype), fromSize = sizeOf(whole.dtype);
-  std::byte *next = tensors[tensor].buffer.get();
-  std::vector<std::byte> staging(std::min(tensors[tensor].bytes, stagingBytes));
-  size_t staged = 0;
-  auto flush = [&] {
-    device.upload(next, staging.data(), staged);
-    next += std::exchange(staged, 0);
-    if (whole.file)
-      whole.file->evict();
-  };
-
-  partOf(tensor).forEachRun([&](size_t offset, size_t count) {
-    while (count > 0) {
-      size_t taken = std::min(count, (staging.size() - staged) / toSize);
-      convert(&staging[staged], dtype, &whole.data[offset * fromSize],
-              whole.dtype, taken);
-      staged += taken * toSize;
-      offset += taken;
-      count -= taken;
-      if (staged == staging.size())
-        flush();
-    }
-  });
-  if (staged > 0)
-    flush();
+void Memory::fill(unsigned tensor, const Whole &whole) {
+  allocate(tensor);
+  copyIn(device, dataOf(tensor), program.tensor(tensor).dtype(), parts[tensor],
+         whole);
+  tensors[tensor]->filled = true;
 }
 
-std::vector<std::byte> Memory::download(unsigned tensor) const {
-  std::vector<std::byte> part(tensors[tensor].bytes);
-  if (!part.empty())
-    device.download(part.data(), tensors[tensor].buffer.get(), part.size());
-  return part;
+void Memory::zero(unsigned tensor) {
+  allocate(tensor);
+  set(*tensors[tensor], std::byte(0));
+  tensors[tensor]->filled = true;
+}
+
+bool Memory::borrow(unsigned tensor, const GivenTensor &given) {
+  if (given.dtype != program.tensor(tensor).dtype())
+    return false;
+  std::byte *data = findInPlace(device, parts[tensor], Whole::of(given));
+  if (data)
+    *tensors[tensor] = {.data = data,
+                        .bytes = parts[tensor].bytes(),
+                        .loan = given.loan,
+                        .filled = true};
+  return data != nullptr;
+}
+
+void Memory::place(unsigned tensor, std::byte *data) {
+  tensors[tensor]->data = data ? data : tensors[tensor]->buffer.get();
 }
 
 } // namespace fp8::rt

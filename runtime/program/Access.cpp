@@ -22,6 +22,37 @@ const char *nameOf(fb::CollectiveKind kind) {
   return size_t(kind) < names.size() ? names[size_t(kind)] : "unknown";
 }
 
+std::vector<std::string_view> aliasesOf(const fb::Tensor &tensor) {
+  std::vector<std::string_view> aliases;
+  if (tensor.aliases())
+    for (const flatbuffers::String *alias : *tensor.aliases())
+      aliases.push_back(alias->string_view());
+  return aliases;
+}
+
+std::vector<Result> resultsOf(const fb::Step &step) {
+  std::vector<Result> results;
+  if (const auto *launch = step.action_as_Launch()) {
+    if (const auto *dtypes = launch->result_dtypes()) {
+      size_t arg = launch->args()->size() - dtypes->size();
+      for (auto dtype : *dtypes)
+        results.push_back({launch->args()->Get(arg++), fb::DType(dtype)});
+    }
+  } else if (const auto *matmul = step.action_as_Matmul()) {
+    results = {{matmul->result(), matmul->result_dtype()}};
+  } else if (const auto *attention = step.action_as_Attention()) {
+    results = {{attention->result(), attention->dtype()}};
+  } else if (const auto *pack = step.action_as_PackMatrix()) {
+    results = {{pack->result()}};
+  } else if (const auto *copy = step.action_as_Copy()) {
+    results = {{copy->result()}};
+  } else if (const auto *collective = step.action_as_Collective()) {
+    for (const fb::Slice *result : *collective->results())
+      results.push_back({result, collective->dtype()});
+  }
+  return results;
+}
+
 std::vector<const fb::Slice *> slicesOf(const fb::Step &step) {
   std::vector<const fb::Slice *> slices;
   auto append = [&](const auto *list) {

@@ -6,6 +6,7 @@
 #include "program_generated.h"
 #include "support/Error.h"
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,6 +32,17 @@ const T &at(const flatbuffers::Vector<flatbuffers::Offset<T>> *tables,
 /// The names that users see, such as "weight" and "all_reduce".
 const char *nameOf(fb::Role role);
 const char *nameOf(fb::CollectiveKind kind);
+
+std::vector<std::string_view> aliasesOf(const fb::Tensor &tensor);
+
+/// A slice that a step writes, and the type of its elements if that is known.
+struct Result {
+  const fb::Slice *slice;
+  std::optional<fb::DType> dtype;
+};
+
+/// A launch from an older compiler lists none.
+std::vector<Result> resultsOf(const fb::Step &step);
 
 /// Every slice that the step reads or writes.
 std::vector<const fb::Slice *> slicesOf(const fb::Step &step);

@@ -35,7 +35,7 @@ static std::string describe(const fb::Attention &attention) {
   return text;
 }
 
-static std::string describe(const fb::Step &step, const fb::Program &program) {
+std::string describe(const fb::Step &step, const fb::Program &program) {
   if (const auto *launch = step.action_as_Launch())
     return "launch " + program.kernels()->Get(launch->kernel())->name()->str();
   if (const auto *matmul = step.action_as_Matmul())

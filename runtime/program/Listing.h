@@ -9,6 +9,9 @@
 
 namespace fp8::rt {
 
+/// Such as "copy 16 bytes".
+std::string describe(const fb::Step &step, const fb::Program &program);
+
 /// Lists each schedule's functions and steps. The program has been validated.
 std::string listSteps(const fb::Program &program);
 

@@ -5,6 +5,8 @@
 #include "program/Access.h"
 #include "support/DType.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -42,13 +44,36 @@ Part::Part(const fb::Tensor &tensor, const Mesh &mesh, unsigned rank)
     }
   firstCopy = rank == firstHolder;
 
-  for (const Dimension &dim : dims) {
-    size_t extent = 0;
+  for (const Dimension &dim : std::span(dims).subspan(1)) {
+    int64_t &extent = extents.emplace_back();
     for (const fb::Range &range : dim.ranges)
       extent += range.size();
     elements *= extent;
   }
   dims.resize(lastCut + 1);
+  first = findStart();
+}
+
+std::optional<size_t> Part::findStart() const {
+  std::optional<size_t> start;
+  size_t end = 0;
+  bool isOneRun = true;
+  forEachRun([&](size_t offset, size_t count) {
+    if (count == 0)
+      return;
+    isOneRun &= !start || offset == end;
+    start = start.value_or(offset);
+    end = offset + count;
+  });
+  return isOneRun ? start : std::nullopt;
+}
+
+Part Part::alone() const {
+  Part whole = *this;
+  whole.dims = {{elements, {{0, 1}}}};
+  whole.first = whole.findStart();
+  whole.firstCopy = true;
+  return whole;
 }
 
 void Part::forEachRun(const RunVisitor &visit) const {
@@ -73,6 +98,22 @@ void Part::place(std::byte *whole, const std::byte *part) const {
     std::memcpy(whole + offset * elementBytes, part, count * elementBytes);
     part += count * elementBytes;
   });
+}
+
+std::string describeForm(const fb::Tensor &tensor, const fb::Program &program) {
+  std::string form = describe(tensor.dtype(), spanOf(tensor.shape()));
+  if (!tensor.cuts())
+    return form;
+  for (const fb::Cut *cut : *tensor.cuts()) {
+    std::vector<std::string> axes, ranges;
+    for (unsigned axis : *cut->axes())
+      axes.push_back(program.mesh()->Get(axis)->name()->str());
+    for (const fb::Range *range : *cut->ranges())
+      ranges.push_back(fmt::format("{}+{}", range->begin(), range->size()));
+    form += fmt::format(" with dimension {} cut over {} into {}", cut->dim(),
+                        fmt::join(axes, " and "), fmt::join(ranges, ", "));
+  }
+  return form;
 }
 
 } // namespace fp8::rt

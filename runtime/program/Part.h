@@ -6,6 +6,7 @@
 #include "program/Mesh.h"
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 namespace fp8::rt {
@@ -18,7 +19,15 @@ public:
 
   Part(const fb::Tensor &tensor, const Mesh &mesh, unsigned rank);
 
+  /// The same elements, as a whole tensor of their own.
+  Part alone() const;
+
+  size_t size() const { return elements; }
   size_t bytes() const { return elements * elementBytes; }
+  const std::vector<int64_t> &shape() const { return extents; }
+
+  /// If the part is one run of the whole, the element with which that begins.
+  std::optional<size_t> start() const { return first; }
 
   /// True for exactly one of the ranks that hold equal copies of this part.
   bool isFirstCopy() const { return firstCopy; }
@@ -36,14 +45,21 @@ private:
     std::vector<fb::Range> ranges;
   };
 
+  std::optional<size_t> findStart() const;
   void visitRuns(size_t dim, size_t offset, const RunVisitor &visit) const;
 
   /// Up to the last that is cut, after a leading one of extent 1.
   std::vector<Dimension> dims;
+  std::vector<int64_t> extents;
+  std::optional<size_t> first;
   size_t elements = 1;
   size_t elementBytes;
   bool firstCopy = true;
 };
+
+/// The tensor's type, shape and cuts, such as "f32[4, 6] with dimension 1 cut
+/// over tp into 0+3, 3+3". Equal forms give every rank equal parts.
+std::string describeForm(const fb::Tensor &tensor, const fb::Program &program);
 
 } // namespace fp8::rt
 

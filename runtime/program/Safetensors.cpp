@@ -165,6 +165,8 @@ void writeSafetensors(const std::filesystem::path &path,
     for (const auto &[name, tensor] : tensors.all()) {
       if (bitsOf(tensor.dtype) != bits)
         continue;
+      if (tensor.gpu)
+        throw Error("tensor '{}' is on a GPU, and cannot be saved", name);
       if (size_t(tensor.dtype) >= typeNames.size() || name == metadataKey)
         throw Error("safetensors cannot hold a tensor '{}' of {}", name,
                     nameOf(tensor.dtype));

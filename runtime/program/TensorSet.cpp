@@ -1,4 +1,4 @@
-//===- TensorSet.cpp - Whole tensors on the host, by name -----------------===//
+//===- TensorSet.cpp - Whole tensors, by name -----------------------------===//
 
 #include "program/TensorSet.h"
 
@@ -6,24 +6,36 @@
 #include "support/Context.h"
 #include "support/DType.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 namespace fp8::rt {
 
 void TensorSet::checkUnused(const std::string &name) const {
-  if (tensors.contains(name) || foreignTypes.contains(name))
+  if (contains(name))
     throw Error("tensor '{}' is listed twice", name);
 }
 
-void TensorSet::add(const std::string &name, HostTensor tensor) {
+void TensorSet::add(const std::string &name, GivenTensor tensor) {
   checkUnused(name);
+  put(name, std::move(tensor));
+}
+
+void TensorSet::put(const std::string &name, GivenTensor tensor) {
   within(fmt::format("tensor '{}'", name), [&] {
     size_t bytes = bytesOf(tensor.dtype, tensor.shape);
     if (tensor.data.size() != bytes)
       throw Error("it has {} bytes, and {} needs {}", tensor.data.size(),
                   describe(tensor.dtype, tensor.shape), bytes);
   });
-  tensors.emplace(name, std::move(tensor));
+  foreignTypes.erase(name);
+  tensors.insert_or_assign(name, std::move(tensor));
+}
+
+bool TensorSet::take(const std::string &name, TensorSet &other) {
+  return tensors.insert(other.tensors.extract(name)).inserted ||
+         foreignTypes.insert(other.foreignTypes.extract(name)).inserted;
 }
 
 void TensorSet::addForeign(const std::string &name, std::string type) {
@@ -31,7 +43,7 @@ void TensorSet::addForeign(const std::string &name, std::string type) {
   foreignTypes.emplace(name, std::move(type));
 }
 
-const HostTensor *TensorSet::find(const std::string &name) const {
+const GivenTensor *TensorSet::find(const std::string &name) const {
   if (auto foreign = foreignTypes.find(name); foreign != foreignTypes.end())
     throw Error("tensor '{}' in {} has the unsupported type {}", name, origin,
                 foreign->second);
@@ -39,16 +51,23 @@ const HostTensor *TensorSet::find(const std::string &name) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
-const HostTensor *TensorSet::match(const fb::Tensor &wanted) const {
+const GivenTensor *TensorSet::match(const fb::Tensor &wanted) const {
   std::string name = wanted.name()->str();
   const char *role = nameOf(wanted.role());
   std::span<const int64_t> shape = spanOf(wanted.shape());
-  const HostTensor *given = find(name);
+  std::vector<std::string_view> aliases = aliasesOf(wanted);
+  const GivenTensor *given = find(name);
+  for (std::string_view alias : aliases)
+    if (!given)
+      given = find(std::string(alias));
   if (!given && wanted.role() == fb::Role::State)
     return nullptr;
   if (!given)
-    throw Error("{} '{}' is missing from {}; the program needs {}", role, name,
-                origin, describe(wanted.dtype(), shape));
+    throw Error(
+        "{} '{}'{} is missing from {}; the program needs {}", role, name,
+        aliases.empty() ? ""
+                        : fmt::format(" (or '{}')", fmt::join(aliases, "', '")),
+        origin, describe(wanted.dtype(), shape));
 
   bool converts = wanted.role() != fb::Role::Input &&
                   isWideFloat(given->dtype) && isWideFloat(wanted.dtype());

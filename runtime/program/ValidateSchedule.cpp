@@ -207,7 +207,7 @@ private:
     bool readOnly = slice->space() == fb::Space::Coordinate;
     if (slice->space() == fb::Space::Tensor) {
       fb::Role role = program.tensors()->Get(slice->index())->role();
-      readOnly = role == fb::Role::Weight || role == fb::Role::Constant;
+      readOnly = role != fb::Role::Output && role != fb::Role::State;
     }
     if (readOnly)
       throw Error("the result is in read-only memory");
@@ -223,6 +223,13 @@ private:
     for (size_t arg = 0; arg < needs.size(); ++arg)
       require(launch.args()->Get(arg), needs[arg],
               fmt::format("argument {}", arg));
+    size_t results =
+        launch.result_dtypes() ? launch.result_dtypes()->size() : 0;
+    if (results > needs.size())
+      throw Error("a launch with {} arguments cannot have {} results",
+                  needs.size(), results);
+    for (size_t arg = needs.size() - results; arg < needs.size(); ++arg)
+      requireResult(launch.args()->Get(arg), 0);
   }
 
   void check(const fb::Matmul &matmul) const {

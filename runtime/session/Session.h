@@ -1,90 +1,86 @@
-//===- Session.h - The ranks that one process runs --------------*- C++ -*-===//
+//===- Session.h - A program on the ranks of one process --------*- C++ -*-===//
 
 #ifndef FP8RT_SESSION_SESSION_H
 #define FP8RT_SESSION_SESSION_H
 
 #include "executor/Executor.h"
-#include "session/Crew.h"
-#include "session/World.h"
-
-#include <optional>
+#include "fp8rt/fp8rt.h"
+#include "session/Family.h"
 
 namespace fp8::rt {
 
-struct SessionOptions {
-  /// For all of the process's ranks together; 0 is one for each usable CPU.
-  unsigned threads = 0;
-  Timeout timeout = std::chrono::minutes(5);
-  /// Without it, all ranks run in this process.
-  std::optional<Rendezvous> rendezvous;
-  /// The caller's CUstream. Calls are then queued on it, and not waited for.
-  void *cudaStream = nullptr;
-};
-
-/// Gives each of this process's ranks a device, communicators and an executor,
-/// and presents them as one, on whole tensors.
+/// Gives each of a family's ranks a device and an executor for one program, and
+/// presents them as one, on whole tensors. fp8rt.h documents the methods.
 ///
 /// A call with bad arguments changes nothing. Any other failure ends the
-/// session: peers are told, and later calls throw.
+/// family.
 class Session {
 public:
-  Session(std::shared_ptr<const Program> program, SessionOptions options);
+  Session(const std::shared_ptr<const Program> &program,
+          SessionOptions options);
+  Session(std::shared_ptr<const Program> program, const Session &sibling,
+          bool sharesState);
+  Session(const Session &) = delete;
   ~Session();
 
+  Family &family() const { return *shared; }
+
   void load(const TensorSet &weights);
+  void reload(const TensorSet &weights);
+  void resetState(const TensorSet &values);
+  fp8rt_memory_use memoryUse() const;
+
   void setInputs(unsigned entry, const TensorSet &inputs);
   void run(unsigned entry);
-
   /// Assembles an output or state in the process of rank 0. All processes call
   /// it, and the others' `whole` is not used.
   void read(unsigned tensor, std::span<std::byte> whole);
 
-  /// The largest `value` of any process.
-  int64_t maximum(int64_t value);
-
-  /// Ends the session, and tells the peers why.
-  void abort(std::string_view reason) noexcept;
+  /// Returns the bytes copied.
+  size_t call(unsigned entry, std::span<const fp8rt_buffer> inputs,
+              std::span<const fp8rt_buffer> outputs, void *stream);
+  void readLocal(unsigned tensor, const fp8rt_buffer &into);
+  std::span<const int64_t> localShape(unsigned tensor) const;
 
   /// `rank` is one of this process's.
   const Executor &executorOf(unsigned rank) const;
 
 private:
-  /// Members are destroyed from the last up, each before what it uses.
-  struct Rank {
-    unsigned number;
-    std::unique_ptr<Device> device;
-    std::vector<std::unique_ptr<Communicator>> communicators;
-    std::unique_ptr<Executor> executor;
-
-    void abort(std::string_view reason);
+  /// The state that some sessions share.
+  struct State {
+    /// For each member.
+    std::vector<Pool> pools;
+    /// describeForm() of each name.
+    std::map<std::string, std::string> forms;
   };
 
-  void createDevices(unsigned threads);
-  void connect(unsigned axis, Timeout timeout);
+  Session(std::shared_ptr<const Program> opened, std::shared_ptr<Family> family,
+          std::shared_ptr<State> sharedState);
 
-  template <typename Job>
-  void onEachRank(Job job);
-  template <typename Work>
-  void endOnFailure(Work work);
-  void noteFailure(std::string_view reason);
-  void checkRunning() const;
+  void checkStateForms() const;
   void checkLoaded() const;
+  void checkReadable(unsigned tensor) const;
+  void checkReachable(const fb::Tensor &tensor, Location gpu) const;
+  const GivenTensor *match(unsigned tensor, const TensorSet &tensors) const;
+  Operand match(unsigned tensor, const fp8rt_buffer &buffer) const;
+  void matchAll(const fb::Entry &entry, std::span<const fp8rt_buffer> inputs,
+                std::span<const fp8rt_buffer> outputs);
+  bool agreeToPrepare();
+  void fill(const TensorSet &weights, bool prepares);
+  size_t callOn(unsigned member, unsigned entry);
 
+  // Members are destroyed from the last up, each before what it uses.
   std::shared_ptr<const Program> program;
-  void *cudaStream;
-  std::optional<World> world;
-  /// Where the GPUs of one process meet.
-  std::unique_ptr<Store> localStore;
-  std::vector<std::unique_ptr<Rank>> ranks;
-  Crew crew;
+  std::shared_ptr<Family> shared;
+  std::shared_ptr<State> state;
+  std::vector<std::unique_ptr<Device>> devices;
+  std::vector<std::unique_ptr<Executor>> executors;
 
   bool loaded = false;
-  /// For each tensor, whether it has been given or computed.
+  /// For each tensor, whether our own buffer has been given or computed.
   std::vector<bool> defined;
-  /// The first failure, which is the cause of any others.
-  std::string failure;
-  std::once_flag firstFailure;
-  std::atomic<bool> failed = false;
+  /// The inputs and then the outputs of the call in progress.
+  std::vector<Operand> operands;
 };
 
 } // namespace fp8::rt

@@ -6,6 +6,8 @@
 #include "comm/Gloo.h"
 #include "support/Context.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -36,6 +38,13 @@ World::World(const Program &program, Rendezvous place, Timeout timeout)
   std::vector<unsigned> ranks(size);
   std::iota(ranks.begin(), ranks.end(), 0);
   everyone = connect("world", std::move(ranks));
+  gathered.resize(size);
+}
+
+Store &World::store() {
+  if (!keys)
+    keys = rendezvous.openStore(timeout);
+  return *keys;
 }
 
 void World::meet(const Program &program, Timeout patience) {
@@ -54,11 +63,12 @@ void World::meet(const Program &program, Timeout patience) {
   }
 }
 
-std::unique_ptr<Communicator>
-World::connect(std::string_view name, std::vector<unsigned> ranks) const {
+std::unique_ptr<Communicator> World::connect(std::string_view name,
+                                             std::vector<unsigned> ranks) {
   unsigned position = std::ranges::find(ranks, rendezvous.rank) - ranks.begin();
-  return createGlooCommunicator(
-      *keys, name, {std::move(ranks), position, timeout}, rendezvous.interface);
+  return createGlooCommunicator(store(), name,
+                                {std::move(ranks), position, timeout},
+                                rendezvous.interface);
 }
 
 void World::finishConnecting() {
@@ -66,6 +76,26 @@ void World::finishConnecting() {
   auto *folder = dynamic_cast<DirectoryStore *>(keys.get());
   if (folder && rendezvous.rank == 0)
     folder->discard();
+  keys.reset();
+}
+
+void World::gather(uint64_t value) {
+  everyone->allGather({&value, gathered.data(), sizeof value},
+                      fb::Stream::Compute);
+}
+
+void World::checkSame(const Program &program) {
+  gather(program.checksum());
+  for (unsigned rank = 0; rank < gathered.size(); ++rank)
+    if (gathered[rank] != program.checksum())
+      throw Error("the ranks have different programs: rank {} has program "
+                  "{:016x}, and rank {} has program {:016x}",
+                  rendezvous.rank, program.checksum(), rank, gathered[rank]);
+}
+
+uint64_t World::combine(uint64_t value) {
+  gather(value);
+  return XXH3_64bits(gathered.data(), std::span(gathered).size_bytes());
 }
 
 int64_t World::maximum(int64_t value) {

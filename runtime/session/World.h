@@ -31,26 +31,36 @@ public:
   World(const Program &program, Rendezvous rendezvous, Timeout timeout);
 
   const Rendezvous &place() const { return rendezvous; }
-  Store &store() const { return *keys; }
+  /// Opens it again if need be, which all ranks do together.
+  Store &store();
   Communicator &all() const { return *everyone; }
 
   /// Links `ranks`, among which we are, under `name`.
   std::unique_ptr<Communicator> connect(std::string_view name,
-                                        std::vector<unsigned> ranks) const;
+                                        std::vector<unsigned> ranks);
 
-  /// Waits until every rank has made all its links, then tidies the store.
+  /// Waits until every rank has made all its links, then closes the store.
   void finishConnecting();
 
   /// The largest `value` of any rank.
   int64_t maximum(int64_t value);
 
+  /// Throws Error, on every rank, unless all hold this program.
+  void checkSame(const Program &program);
+
+  /// A hash of every rank's `value`.
+  uint64_t combine(uint64_t value);
+
 private:
+  void gather(uint64_t value);
   void meet(const Program &program, Timeout patience);
 
   Rendezvous rendezvous;
   Timeout timeout;
   std::unique_ptr<Store> keys;
   std::unique_ptr<Communicator> everyone;
+  /// Each rank's value in the latest gather().
+  std::vector<uint64_t> gathered;
 };
 
 } // namespace fp8::rt

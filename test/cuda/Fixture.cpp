@@ -19,7 +19,8 @@ std::unique_ptr<Device> createDevice(const fb::ProgramT &program,
   flatbuffers::FlatBufferBuilder builder;
   builder.Finish(fb::CreateProgram(builder, &program));
   return createCudaDevice(
-      *flatbuffers::GetRoot<fb::Program>(builder.GetBufferPointer()), options);
+      *flatbuffers::GetRoot<fb::Program>(builder.GetBufferPointer()),
+      openGpu(options));
 }
 
 std::unique_ptr<Device> createDevice(const CudaOptions &options) {

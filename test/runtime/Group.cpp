@@ -17,7 +17,7 @@ namespace fp8::rt::test {
 std::unique_ptr<Device> createDevice(const Program &program, unsigned ordinal,
                                      unsigned threads) {
   if (!program.targetsCpu())
-    return createCudaDevice(program.root(), {.ordinal = ordinal});
+    return createCudaDevice(program.root(), openGpu({.ordinal = ordinal}));
   return createCpuDevice(
       program.root(),
       std::make_shared<KernelLibrary>(program.root(), chooseIsa()), threads);

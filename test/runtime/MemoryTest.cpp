@@ -93,12 +93,13 @@ TEST(Memory, WideWeightsComeOneAtATimeAndDoNotStay) {
   draft.current = draft.prepare;
   draft.scratch(prepareArena);
   TensorSet weights;
-  std::vector<std::byte> data(wide);
+  std::vector<std::byte> data(wide / 2);
   std::vector<std::pair<fb::Slice, fb::Slice>> casts;
   for (const char *name : {"w1", "w2", "w3"}) {
     casts.emplace_back(draft.tensor(name, Weight, {wide / 4}, narrow),
                        draft.prepared(narrow));
-    weights.add(name, {fb::DType::F32, {wide / 4}, data});
+    // A weight that is converted cannot be read in place.
+    weights.add(name, {fb::DType::F16, {wide / 4}, data});
   }
   // As when all weights' maxima are found before any is cast.
   for (int pass = 0; pass < 2; ++pass)
@@ -107,8 +108,9 @@ TEST(Memory, WideWeightsComeOneAtATimeAndDoNotStay) {
 
   auto program = draft.open();
   Ledger ledger;
-  Executor executor(*program, 0, ledger, {}, [] {});
-  executor.load(weights);
+  Pool pool;
+  Executor executor(*program, 0, ledger, {}, {pool, pool}, [] {});
+  executor.load(weights, /*prepares=*/true);
   EXPECT_EQ(ledger.peak, 3 * narrow + prepareArena + wide);
   EXPECT_EQ(ledger.held, 3 * narrow + mainArena);
 }

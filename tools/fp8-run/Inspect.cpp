@@ -31,9 +31,12 @@ void inspect(const fp8rt::Program &program) {
 
   for (uint32_t index = 0; index < info.tensors; ++index) {
     fp8rt::Program::Tensor tensor = program.tensor(index);
-    fmt::print("{} {} {}[{}]\n", fp8rt_role_name(tensor.role), tensor.name,
+    std::vector<const char *> aliases = program.aliases(index);
+    fmt::print("{} {} {}[{}]{}{}\n", fp8rt_role_name(tensor.role), tensor.name,
                fp8rt_dtype_name(tensor.dtype),
-               fmt::join(std::span(tensor.shape, tensor.dims), ", "));
+               fmt::join(std::span(tensor.shape, tensor.dims), ", "),
+               aliases.empty() ? "" : ", also named ",
+               fmt::join(aliases, ", "));
   }
   for (uint32_t index = 0; index < info.entries; ++index) {
     fp8rt_entry_info entry = program.entry(index);

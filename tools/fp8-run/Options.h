@@ -16,7 +16,8 @@ struct Options {
   uint32_t threads = 0, iterations = 0;
   double timeout = 0;
   uint32_t repeat = 1;
-  bool bench = false, inspect = false, processes = false, stats = false;
+  bool bench = false, checkFinite = false, inspect = false, processes = false,
+       stats = false;
 };
 
 /// The place of a process that runs one rank.

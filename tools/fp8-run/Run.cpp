@@ -49,6 +49,15 @@ void checkWritable(const std::string &path) {
     fail("cannot write '{}': {}", path, std::strerror(errno));
 }
 
+std::vector<fs::path> filesRead(const Options &options) {
+  std::vector<fs::path> files{options.program, options.weights, options.inputs};
+  std::error_code noFolder;
+  for (const fs::path &file : fs::directory_iterator(options.weights, noFolder))
+    if (file.filename().string().starts_with("model"))
+      files.push_back(file);
+  return files;
+}
+
 fp8rt::Tensors openIfGiven(const std::string &path) {
   return path.empty() ? fp8rt::Tensors() : fp8rt::Tensors(path);
 }
@@ -104,10 +113,9 @@ Job::Job(const fp8rt::Program &program, const Options &options)
          program.tensor(info.inputs[0]).name);
   if (options.output.empty() && !options.bench && !options.stats)
     fail("there is nothing to do: give -o FILE, --bench, --stats or --inspect");
-  for (const std::string &input :
-       {options.program, options.weights, options.inputs})
+  for (const fs::path &input : filesRead(options))
     if (std::error_code absent; fs::equivalent(options.output, input, absent))
-      fail("the output would replace '{}'", input);
+      fail("the output would replace '{}'", input.string());
   // Under a launcher, only rank 0 need be able to write it.
   if (!options.output.empty() && !options.rendezvous)
     checkWritable(options.output);
@@ -118,6 +126,7 @@ Job::createSession(const std::optional<Placement> &placement) const {
   fp8rt::SessionOptions wanted;
   wanted.threads = options.threads;
   wanted.timeout_seconds = options.timeout;
+  wanted.check_finite = options.checkFinite;
   if (!placement)
     return fp8rt::Session(program, wanted);
 

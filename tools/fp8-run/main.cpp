@@ -15,9 +15,10 @@ static void declare(CLI::App &app, Options &options) {
   app.add_option("program", options.program, "The .fp8x file, from fp8-compile")
       ->required()
       ->type_name("FILE");
-  app.add_option("--weights", options.weights,
-                 "Weights and initial state, as safetensors")
-      ->type_name("FILE");
+  app.add_option(
+         "--weights", options.weights,
+         "Weights and initial state, as safetensors or a Hugging Face folder")
+      ->type_name("FILE|DIR");
   app.add_option("--inputs", options.inputs,
                  "The entry's inputs, as safetensors")
       ->type_name("FILE");
@@ -57,6 +58,8 @@ static void declare(CLI::App &app, Options &options) {
       ->type_name("N");
   app.add_flag("--stats", options.stats,
                "Print each rank's collectives in one call");
+  app.add_flag("--check-finite", options.checkFinite,
+               "Stop at the first NaN or infinity, naming its layer");
   app.add_flag("--inspect", options.inspect,
                "List the mesh, tensors, entry points and steps; run nothing");
 }

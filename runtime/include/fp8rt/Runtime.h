@@ -14,6 +14,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace fp8rt {
 
@@ -70,6 +71,15 @@ public:
     check(fp8rt_tensors_add(get(), &info, data));
   }
 
+  void put(const std::string &name, const fp8rt_buffer &buffer,
+           const fp8rt_loan *loan = nullptr) {
+    check(fp8rt_tensors_put(get(), name.c_str(), &buffer, loan));
+  }
+
+  bool contain(const std::string &name) const {
+    return fp8rt_tensors_contain(get(), name.c_str()) != 0;
+  }
+
   View at(const std::string &name) const {
     View view{};
     check(fp8rt_tensors_get(get(), name.c_str(), &view, &view.data));
@@ -110,6 +120,14 @@ public:
     return tensor;
   }
 
+  std::vector<const char *> aliases(uint32_t tensor) const {
+    std::vector<const char *> names;
+    while (const char *name = detail::call<const char *>(
+               fp8rt_program_alias, get(), tensor, uint32_t(names.size())))
+      names.push_back(name);
+    return names;
+  }
+
   const char *listing() const {
     return detail::call<const char *>(fp8rt_program_listing, get());
   }
@@ -126,8 +144,40 @@ public:
   explicit Session(const Program &program, const SessionOptions &options = {})
       : Handle(fp8rt_session_create, program.get(), &options) {}
 
+  Session(const Program &program, Session &sibling, bool shareState)
+      : Handle(fp8rt_session_create_sibling, program.get(), sibling.get(),
+               int(shareState)) {}
+
   void load(const Tensors &weights = {}) {
     check(fp8rt_session_load(get(), weights.get()));
+  }
+
+  void reload(const Tensors &weights) {
+    check(fp8rt_session_reload(get(), weights.get()));
+  }
+
+  void resetState(const Tensors &values = {}) {
+    check(fp8rt_session_reset_state(get(), values.get()));
+  }
+
+  fp8rt_memory_use memory() const {
+    return detail::call<fp8rt_memory_use>(fp8rt_session_memory, get());
+  }
+
+  std::span<const int64_t> localShape(uint32_t tensor) const {
+    size_t dims = 0;
+    const auto *shape = detail::call<const int64_t *>(fp8rt_session_local_shape,
+                                                      get(), tensor, &dims);
+    return {shape, dims};
+  }
+
+  /// Returns the bytes copied.
+  size_t call(uint32_t entry, std::span<const fp8rt_buffer> inputs,
+              std::span<const fp8rt_buffer> outputs,
+              void *cudaStream = nullptr) {
+    return detail::call<size_t>(fp8rt_session_call, get(), entry, inputs.data(),
+                                inputs.size(), outputs.data(), outputs.size(),
+                                cudaStream);
   }
 
   void setInputs(uint32_t entry, const Tensors &inputs) {
@@ -140,12 +190,18 @@ public:
     check(fp8rt_session_read(get(), tensor, data.data(), data.size()));
   }
 
+  void readLocal(uint32_t tensor, const fp8rt_buffer &into) {
+    check(fp8rt_session_read_local(get(), tensor, &into));
+  }
+
   int64_t maximum(int64_t value) {
     check(fp8rt_session_maximum(get(), &value));
     return value;
   }
 
   void abort(const char *reason) { fp8rt_session_abort(get(), reason); }
+
+  bool hasEnded() const { return fp8rt_session_has_ended(get()) != 0; }
 
   fp8rt_traffic traffic(uint32_t rank, uint32_t entry,
                         fp8rt_collective collective) const {

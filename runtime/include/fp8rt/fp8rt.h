@@ -1,8 +1,8 @@
 /*===- fp8rt.h - The C API of the fp8c runtime --------------------*- C -*-===*\
 |*
-|* Open a program, create a session for it, load weights; then set inputs, run
-|* an entry and read its outputs, as often as needed. Tensors in and out are
-|* whole, dense and row-major, whatever the mesh.
+|* Open a program, create a session for it, load weights; then call an entry on
+|* your own buffers, or set inputs, run it and read its outputs. Tensors are
+|* dense and row-major, and unless a function says so, whole whatever the mesh.
 |*
 |* Errors. A function that can fail returns a status, which is NULL on success.
 |* The library never prints, exits or lets an exception out.
@@ -37,7 +37,7 @@ typedef struct fp8rt_error *fp8rt_status;
 FP8RT_API const char *fp8rt_status_message(fp8rt_status status);
 FP8RT_API void fp8rt_status_free(fp8rt_status status);
 
-/*===--- Tensors on the host ----------------------------------------------===*/
+/*===--- Tensors ----------------------------------------------------------===*/
 
 typedef enum fp8rt_dtype {
   FP8RT_F32,
@@ -68,13 +68,35 @@ typedef struct fp8rt_tensor_info {
   size_t bytes;
 } fp8rt_tensor_info;
 
+typedef enum fp8rt_memory { FP8RT_HOST, FP8RT_CUDA } fp8rt_memory;
+
+/** A tensor of the caller's. Only a GPU program can take one in CUDA memory. */
+typedef struct fp8rt_buffer {
+  void *data;
+  fp8rt_dtype dtype;
+  size_t dims;
+  const int64_t *shape;
+  fp8rt_memory memory;
+  /** For FP8RT_CUDA, its GPU's number among those visible. */
+  uint32_t gpu;
+} fp8rt_buffer;
+
+/** Lets sessions keep a weight and read it in place. `release` is called once,
+ * on any thread, when neither the set nor a session uses it any more. */
+typedef struct fp8rt_loan {
+  void (*release)(void *context);
+  void *context;
+} fp8rt_loan;
+
 /** A set of named tensors. */
 typedef struct fp8rt_tensors fp8rt_tensors;
 
 /** Makes an empty set. */
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_create(fp8rt_tensors **tensors);
 
-/** Maps a safetensors file, which must not change until the set is freed. */
+/** Maps a safetensors file; or in a Hugging Face folder, model.safetensors or
+ * else the shards in model.safetensors.index.json. The files must not change
+ * until the set is freed. */
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_open(const char *path,
                                               fp8rt_tensors **tensors);
 
@@ -83,6 +105,18 @@ FP8RT_CHECKED fp8rt_status fp8rt_tensors_open(const char *path,
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_add(fp8rt_tensors *tensors,
                                              const fp8rt_tensor_info *info,
                                              const void *data);
+
+/** The same for a buffer, which replaces any tensor of that name. Work queued
+ * on it must have finished before a session reads it. `loan` may be NULL; it is
+ * released even if this fails. */
+FP8RT_CHECKED fp8rt_status fp8rt_tensors_put(fp8rt_tensors *tensors,
+                                             const char *name,
+                                             const fp8rt_buffer *buffer,
+                                             const fp8rt_loan *loan);
+
+/** Returns 1 if the set has a tensor of this name, and otherwise 0. */
+FP8RT_API int fp8rt_tensors_contain(const fp8rt_tensors *tensors,
+                                    const char *name);
 
 /** Looks a tensor up. Its data need not be aligned. */
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_get(const fp8rt_tensors *tensors,
@@ -155,6 +189,12 @@ FP8RT_CHECKED fp8rt_status fp8rt_program_tensor(const fp8rt_program *program,
                                                 fp8rt_tensor_info *info,
                                                 fp8rt_role *role);
 
+/** The other names under which a weight is looked for, in order. `alias` is
+ * NULL for an `index` past the last. */
+FP8RT_CHECKED fp8rt_status fp8rt_program_alias(const fp8rt_program *program,
+                                               uint32_t tensor, uint32_t index,
+                                               const char **alias);
+
 /** Every schedule's steps, as lines of text for people to read. */
 FP8RT_CHECKED fp8rt_status fp8rt_program_listing(const fp8rt_program *program,
                                                  const char **text);
@@ -163,7 +203,7 @@ FP8RT_CHECKED fp8rt_status fp8rt_program_listing(const fp8rt_program *program,
 
 /** A map that the ranks of one session share. It starts empty, and each key is
  * set once. Both functions return 0 on success. They are called only within
- * fp8rt_session_create, on its thread. */
+ * fp8rt_session_create and fp8rt_session_create_sibling, on its thread. */
 typedef struct fp8rt_store {
   void *context;
   int (*set)(void *context, const char *key, const void *value, size_t bytes);
@@ -188,7 +228,7 @@ typedef struct fp8rt_session_options {
   void *cuda_stream;
 
   /** With one of these, the process is one rank and meets the others there.
-   * With neither, it runs all ranks, and the fields after them are not used. */
+   * With neither, it runs all ranks, and the next four fields are not used. */
   const char *rendezvous_dir;
   const fp8rt_store *store;
   uint32_t rank, world_size;
@@ -197,13 +237,28 @@ typedef struct fp8rt_session_options {
   /** Such as "eth0". By default, what GLOO_SOCKET_IFNAME names, or else that of
    * the host's name. */
   const char *network_interface;
+
+  /** Where this process runs all ranks, the GPU of rank 0. The others take the
+   * next ones, counting round. */
+  uint32_t first_gpu;
+  /** If not 0, loads and calls fail at the first NaN or infinity, naming its
+   * layer. Steps then run one at a time. docs/runtime.md has the rule for -inf.
+   */
+  int check_finite;
+  /** Called about every 50 ms during long work and waits, on the caller's
+   * thread. If it returns other than 0, that work fails. */
+  int (*interrupted)(void *context);
+  void *interrupt_context;
 } fp8rt_session_options;
 
 /** A program's ranks in this process, with their devices and memory.
  *
  * Where ranks are processes, all make the same calls in the same order. A call
  * that is refused for its arguments changes nothing. Any other failure ends the
- * session: its peers' calls fail too, and it can only be freed. */
+ * session: its peers' calls fail too, and it can only be freed.
+ *
+ * A session and its siblings are a family. They end together, and count as one
+ * handle in the rule for threads. */
 typedef struct fp8rt_session fp8rt_session;
 
 /** Waits for the other ranks, and checks that they hold the same program.
@@ -211,13 +266,70 @@ typedef struct fp8rt_session fp8rt_session;
 FP8RT_CHECKED fp8rt_status fp8rt_session_create(
     const fp8rt_program *program, const fp8rt_session_options *options,
     fp8rt_session **session);
+
+/** Makes a session for another program with the target and mesh of `sibling`.
+ * The family shares its options, threads, links, weights, prepared weights and
+ * scratch memory. If `share_state` is not 0, the two also share state by name.
+ */
+FP8RT_CHECKED fp8rt_status fp8rt_session_create_sibling(
+    const fp8rt_program *program, fp8rt_session *sibling, int share_state,
+    fp8rt_session **session);
 FP8RT_API void fp8rt_session_free(fp8rt_session *session);
 
 /** Copies in weights and state by name, and prepares them. Call it once, before
  * the functions below. f16, bf16, f32 and f64 are converted to one another;
- * state that is absent starts as zeros. NULL is the empty set. */
+ * state that is absent starts as zeros. NULL is the empty set.
+ *
+ * What the family already holds is not looked for. If a weight is needed again,
+ * it must have the value that it had then. */
 FP8RT_CHECKED fp8rt_status fp8rt_session_load(fp8rt_session *session,
                                               const fp8rt_tensors *weights);
+
+/** Replaces the weights of the whole family, and prepares them. State stays. */
+FP8RT_CHECKED fp8rt_status fp8rt_session_reload(fp8rt_session *session,
+                                                const fp8rt_tensors *weights);
+
+/** Sets the program's state from `values`, and to zeros where they lack it. */
+FP8RT_CHECKED fp8rt_status
+fp8rt_session_reset_state(fp8rt_session *session, const fp8rt_tensors *values);
+
+/** Bytes, for the whole family in this process. */
+typedef struct fp8rt_memory_use {
+  /** Weights that calls read: copies, and those read in the caller's memory. */
+  uint64_t weights, borrowed;
+  uint64_t prepared, state;
+  /** The arena, constants, and buffers for inputs and outputs. */
+  uint64_t scratch;
+  /** Not held: what its sessions have read of given weights and state. */
+  uint64_t loaded;
+} fp8rt_memory_use;
+
+FP8RT_CHECKED fp8rt_status fp8rt_session_memory(const fp8rt_session *session,
+                                                fp8rt_memory_use *use);
+
+/** A tensor's shape in this process: the whole, or if the process is one rank,
+ * that rank's part. */
+FP8RT_CHECKED fp8rt_status
+fp8rt_session_local_shape(const fp8rt_session *session, uint32_t tensor,
+                          size_t *dims, const int64_t **shape);
+
+/** Calls an entry on buffers in the order of its inputs and outputs. They have
+ * their local shapes, but an input may also be whole. An output overlaps
+ * nothing else. Inputs set earlier are lost, and the outputs cannot be read
+ * later.
+ *
+ * A rank uses its part in place if that is contiguous, is in its own device's
+ * memory, and starts on 64 bytes (CPU) or 256 (GPU). Other parts are copied,
+ * and `copied_bytes`, which may be NULL, receives their size.
+ *
+ * `cuda_stream` is NULL, or a CUstream of the GPU of this process's first rank,
+ * on which the call is then ordered. With a stream from here or the options,
+ * and one rank in this process, the call may only be queued; buffers on the
+ * host are done with all the same. */
+FP8RT_CHECKED fp8rt_status fp8rt_session_call(
+    fp8rt_session *session, uint32_t entry, const fp8rt_buffer *inputs,
+    size_t input_count, const fp8rt_buffer *outputs, size_t output_count,
+    void *cuda_stream, size_t *copied_bytes);
 
 /** Copies in all of an entry's inputs by name. They stay until they are set
  * again. Their types and shapes must be the program's. */
@@ -236,6 +348,12 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_read(fp8rt_session *session,
                                               uint32_t tensor, void *data,
                                               size_t bytes);
 
+/** Copies an output or state into a buffer of its local shape. The other
+ * processes take no part. */
+FP8RT_CHECKED fp8rt_status fp8rt_session_read_local(fp8rt_session *session,
+                                                    uint32_t tensor,
+                                                    const fp8rt_buffer *into);
+
 /** Waits for all processes, and replaces `value` with the largest of theirs. */
 FP8RT_CHECKED fp8rt_status fp8rt_session_maximum(fp8rt_session *session,
                                                  int64_t *value);
@@ -243,6 +361,9 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_maximum(fp8rt_session *session,
 /** Ends the session after a failure of the caller's own, so that the calls of
  * its peers fail at once, with `reason`. */
 FP8RT_API void fp8rt_session_abort(fp8rt_session *session, const char *reason);
+
+/** Returns 1 if a failure has ended the session, and otherwise 0. */
+FP8RT_API int fp8rt_session_has_ended(const fp8rt_session *session);
 
 typedef enum fp8rt_collective {
   FP8RT_ALL_REDUCE,

@@ -19,6 +19,9 @@ struct Side {
   CUdeviceptr device = 0;
   uint8_t *host = nullptr;
   size_t pitch = 0;
+  /// Where a copy between GPUs says that it is; otherwise the current
+  /// context's.
+  Memory *memory = nullptr;
 };
 
 struct Copy {
@@ -34,8 +37,14 @@ struct Copy {
 
   View reach(const Execution &execution, const Side &side, Access access,
              const char *what) const {
-    return side.host ? View{.data = side.host}
-                     : execution.use(side.device, extent(side), access, what);
+    if (side.host)
+      return {.data = side.host};
+    Execution there{side.memory ? *side.memory : execution.memory,
+                    execution.label, execution.lane, execution.clock};
+    // What lies between the rows may be another stream's to use.
+    for (size_t row = 0; row < height; ++row)
+      there.use(side.device + row * side.pitch, width, access, what);
+    return there.memory.view(side.device, extent(side), what);
   }
 
   bool operator()(const Execution &execution) const {
@@ -74,7 +83,8 @@ static void check(const Copy &copy, const Side &side, const Memory &memory,
             CUDA_ERROR_INVALID_VALUE, "{} is device memory, not the host's",
             what);
   else
-    memory.view(side.device, copy.extent(side), what, CUDA_ERROR_INVALID_VALUE);
+    (side.memory ? *side.memory : memory)
+        .view(side.device, copy.extent(side), what, CUDA_ERROR_INVALID_VALUE);
 }
 
 static void enqueueCopy(Copy copy, CUstream handle, Call call) {
@@ -113,7 +123,8 @@ static void enqueueCopy(Copy copy, CUstream handle, Call call) {
     synchronize(context, stream.observe());
 }
 
-static Copy describe(const CUDA_MEMCPY2D *copy) {
+template <typename Description>
+static Copy describe(const Description *copy) {
   auto side = [](CUmemorytype type, const void *host, CUdeviceptr device,
                  size_t x, size_t y, size_t pitch) -> Side {
     size_t offset = y * pitch + x;
@@ -187,6 +198,29 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
   return driverCall(
       [&] { enqueueCopy(describe(copy), stream, Call::Asynchronous); });
+}
+
+static void enqueuePeerCopy(Copy copy, CUcontext to, CUcontext from,
+                            CUstream stream) {
+  copy.to.memory = &contextOf(to).memory;
+  copy.from.memory = &contextOf(from).memory;
+  enqueueCopy(copy, stream, Call::Asynchronous);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext toContext,
+                           CUdeviceptr from, CUcontext fromContext,
+                           size_t bytes, CUstream stream) {
+  return driverCall([&] {
+    enqueuePeerCopy({{to}, {from}, bytes}, toContext, fromContext, stream);
+  });
+}
+
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *copy, CUstream stream) {
+  return driverCall([&] {
+    require(copy->Depth == 1 && copy->srcZ == 0 && copy->dstZ == 0,
+            CUDA_ERROR_NOT_SUPPORTED, "a third dimension is not simulated");
+    enqueuePeerCopy(describe(copy), copy->dstContext, copy->srcContext, stream);
+  });
 }
 
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) {

@@ -106,6 +106,7 @@ View Execution::use(CUdeviceptr address, size_t bytes, Access access,
   CUdeviceptr end = address + bytes;
   auto inPast = [&](const Use &use) { return use.tick <= clock[use.lane]; };
 
+  std::lock_guard lock(view.allocation->usesMutex);
   std::vector<Use> &uses = view.allocation->uses;
   for (const Use &use : uses)
     if (use.begin < end && address < use.end && !inPast(use) &&

@@ -54,6 +54,8 @@ struct Allocation {
   size_t bytes;
   /// The uses that a later task could still race with.
   std::vector<Use> uses;
+  /// Other GPUs' copies reach `uses` too.
+  std::mutex usesMutex;
 };
 
 /// A range of device memory, as the simulator reaches it.

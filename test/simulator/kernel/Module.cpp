@@ -29,7 +29,7 @@ static fs::path findSource(std::string_view ptx) {
   for (const std::string &folder : kernelFolders()) {
     std::error_code missing;
     for (const fs::directory_entry &file :
-         fs::directory_iterator(folder, missing))
+         fs::recursive_directory_iterator(folder, missing))
       if (file.path().extension() == ".ptx" && file.file_size() == ptx.size() &&
           contentsOf(file) == ptx)
         return fs::absolute(file).replace_extension(".ll");
