@@ -2,35 +2,18 @@
 
 #include "cpu/CpuDevice.h"
 
+#include "cpu/Pages.h"
 #include "cpu/attention/Attention.h"
 #include "support/Checked.h"
 #include "support/Context.h"
 
 #include <omp.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
 
 namespace fp8::rt {
 namespace {
-
-constexpr size_t pageBytes = 4 << 10;
-constexpr size_t hugePageBytes = 2 << 20;
-
-/// Pages straight from the kernel, which has them back as soon as they are
-/// freed. They start on a huge page, so that all whole ones can be used.
-Buffer mapPages(size_t bytes) {
-  size_t used = roundUp(bytes, pageBytes), mapped = used + hugePageBytes;
-  void *mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED)
-    throw Error("out of memory: cannot allocate {} bytes", bytes);
-  auto *start = reinterpret_cast<std::byte *>(
-      roundUp(reinterpret_cast<uintptr_t>(mapping), hugePageBytes));
-  madvise(start, used, MADV_HUGEPAGE);
-  return {start, [=](std::byte *) { munmap(mapping, mapped); }};
-}
 
 /// Steps finish in the order that they are issued, so there is no waiting.
 class CpuEvent final : public Event {
@@ -63,7 +46,7 @@ public:
     constexpr size_t largestFromHeap = 64 << 10;
     constexpr std::align_val_t alignment{256};
     if (bytes > largestFromHeap)
-      return mapPages(bytes);
+      return pages.allocate(bytes);
     return {static_cast<std::byte *>(::operator new(bytes, alignment)),
             [](std::byte *memory) { ::operator delete(memory, alignment); }};
   }
@@ -133,6 +116,7 @@ private:
     }
   };
 
+  PageAllocator pages;
   std::shared_ptr<const KernelLibrary> library;
   std::unique_ptr<Gemm> gemm;
   Attention attention;
