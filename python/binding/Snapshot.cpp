@@ -17,14 +17,12 @@ namespace {
 
 class Snapshot {
 public:
-  void addEntry(const nb::dict &dict, nb::handle wanted) {
+  void addEntries(const nb::dict &dict, const nb::set &keys) {
     PyObject *key = nullptr, *value = nullptr;
     for (Py_ssize_t position = 0, next = 0;
          PyDict_Next(dict.ptr(), &next, &key, &value); position = next)
-      if (key == wanted.ptr() || wanted.equal(key))
-        return entries.push_back(
-            {hold(dict), position, hold(key), hold(value)});
-    throw nb::key_error(nb::repr(wanted).c_str());
+      if (keys.contains(nb::handle(key)))
+        entries.push_back({hold(dict), position, hold(key), hold(value)});
   }
 
   void addItems(const nb::list &list) {
@@ -103,7 +101,7 @@ void bindSnapshot(nb::module_ &module) {
       {0, nullptr}};
   nb::class_<Snapshot>(module, "Snapshot", nb::type_slots(slots))
       .def(nb::init<>())
-      .def("add_entry", &Snapshot::addEntry, nb::arg(), nb::arg().none())
+      .def("add_entries", &Snapshot::addEntries)
       .def("add_items", &Snapshot::addItems)
       .def("add_length", &Snapshot::addLength)
       .def("is_current", &Snapshot::isCurrent);

@@ -44,7 +44,7 @@ def _structure(spec: pytree.TreeSpec) -> tuple[Any, ...]:
 
 def _leaf_key(leaf: Any) -> Hashable:
     if isinstance(leaf, torch.Tensor):
-        return leaf.shape, leaf.dtype, leaf.device
+        return type(leaf), leaf.shape, leaf.dtype, leaf.device, leaf.layout
     kind: Any = type(leaf)
     if kind in _EXACT:
         return kind, leaf

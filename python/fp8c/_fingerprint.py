@@ -104,8 +104,9 @@ class Fingerprint:
         return self._object(value)
 
     def _entries(self, mapping: dict[Any, Any], keys: Iterable[Any]) -> Iterator[Any]:
-        for key in list(keys):
-            self.snapshot.add_entry(mapping, key)
+        keys = list(keys)
+        self.snapshot.add_entries(mapping, set(keys))
+        for key in keys:
             yield from (key, mapping[key])
 
     def _attributes(self, value: Any, ignored: set[str]) -> Iterator[Any]:
@@ -152,8 +153,8 @@ class Fingerprint:
         for hooks in module._forward_pre_hooks, module._forward_hooks:
             self.snapshot.add_length(hooks)
             yield len(hooks)
+            self.snapshot.add_entries(hooks, set(hooks))
             for number, hook in hooks.items():
-                self.snapshot.add_entry(hooks, number)
                 takes_keywords = (
                     module._forward_pre_hooks_with_kwargs | module._forward_hooks_with_kwargs
                 )
