@@ -266,8 +266,6 @@ class Builder:
         return self.call(text, cache.type, cache, update, position)
 
     def detach(self, x: Value) -> Value:
-        if x.known or not x.dtype.is_floating_point:
-            return x
         return self.emit(f"fp8.detach {x} : {x.type}", x.type, x)
 
     def state(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Value:

@@ -17,11 +17,10 @@ from .decompositions import Recorder, find_decomposition, on_meta_device
 from .errors import Place, Refusal
 from .graph import LITERAL, REFUSED, Node, aten, substitute
 from .ops import find_rule
-from .places import place_of
+from .places import Mark, mark_of
 from .syntax import Type
 from .views import Cell, as_steps, convert
 
-_HIGHER = torch.ops.higher_order
 
 
 class Traced:
@@ -58,23 +57,24 @@ class Flattener:
             elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(graph)
             else:
-                self.place = place_of(node) or self.place
+                self.place, has_gradients = mark_of(node) or Mark(self.place, True)
                 args, kwargs = substitute([node.args, node.kwargs], fx.Node, values.__getitem__)
-                values[node] = self._run_call(Call(node.target, args, kwargs, node.meta.get("val")))
+                result = self._run_call(Call(node.target, args, kwargs, node.meta.get("val")))
+                values[node] = result if has_gradients else substitute(result, Traced, self._detach)
         return list(substitute(output.args[0], fx.Node, values.__getitem__))
 
     def _run_call(self, call: Call) -> Any:
         op, args = call.op, call.args
         if op is operator.getitem and isinstance(args[0], list):
             return args[0][args[1]]
-        if op is _HIGHER.wrap_with_autocast:  # Each op's result shows what autocast did to it.
+        if op is torch.ops.higher_order.wrap_with_autocast:
+            # Each op's result shows what autocast did to it.
             return self.run(args[4], args[5:])
-        if op is _HIGHER.wrap_with_set_grad_enabled:
-            results = self.run(args[1], args[2:])
-            return results if args[0] else substitute(results, Traced, self._detach)
         return self.apply(call)
 
     def _detach(self, x: Traced) -> Any:
+        if not x.cell.read().has_gradient:
+            return x
         return self.apply(Call(aten.detach.default, [x], {}, x.example))
 
     def apply(self, call: Call) -> Any:

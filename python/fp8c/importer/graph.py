@@ -34,6 +34,9 @@ class Node:
         self.operands: list[Node] = list(_find_nodes([*self.args, *self.kwargs.values()]))
         is_pure = self.op == LITERAL if isinstance(self.op, str) else _is_deterministic(self.op)
         self.is_constant: bool = is_pure and all(each.is_constant for each in self.operands)
+        carries = self.op == SOURCE or any(each.has_gradient for each in self.operands)
+        is_float = any(each.dtype.is_floating_point for each in self.types)
+        self.has_gradient: bool = carries and is_float and self.op is not aten.detach.default
 
     @property
     def shape(self) -> Shape:

@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from .errors import Place, Problem
 
-_KEY = "fp8c_place"
+_KEY = "fp8c"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _IMPORTER = os.path.dirname(__file__) + os.sep
 
@@ -41,13 +41,19 @@ def keeping_places() -> Iterator[None]:
         fx.config.do_not_emit_stack_traces = before
 
 
-def place_of(node: fx.Node) -> Place | None:
-    place: Place | None = node.meta.get("custom", {}).get(_KEY)
-    return place
+class Mark(NamedTuple):
+    place: Place
+    has_gradients: bool
+    """False under `torch.no_grad()`."""
+
+
+def mark_of(node: fx.Node) -> Mark | None:
+    mark: Mark | None = node.meta.get("custom", {}).get(_KEY)
+    return mark
 
 
 class Observer(TorchFunctionMode):
-    """Marks each traced op with its place.
+    """Gives each traced op a `Mark`.
 
     Where the module needs a tensor's values, the observer notes a problem and makes up an answer,
     so that one trace finds all such places.
@@ -63,11 +69,15 @@ class Observer(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__" and func.__self__.__name__ in ("shape", "dtype", "device", "ndim"):
             return func(*args)
+        if func is torch._C._set_grad_enabled:
+            # The marks tell. Left to export, one such block costs a third of its time.
+            with torch._C.DisableTorchFunction():
+                return func(*args)
         place = self.locate(traceback.walk_stack(inspect.currentframe()))
         if (name in _BRANCHES or name in _READS) and _is_unknown(args):
             self.note(_BRANCH if name in _BRANCHES else _READ, place)
             return self._make_up(name, args[0], place)
-        with fx.traceback.annotate({_KEY: place}):
+        with fx.traceback.annotate({_KEY: Mark(place, torch.is_grad_enabled())}):
             return func(*args, **(kwargs or {}))
 
     def note(self, cause: str, place: Place) -> None:

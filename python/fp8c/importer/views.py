@@ -66,7 +66,7 @@ def as_steps(op: Any, x: Node, args: Sequence[Any], result: Type, place: Place) 
     if family is aten.expand:
         return expand(x, result.shape, place)
     if family is aten.detach:
-        return x if x.is_constant else x.derive(DETACH, shape=x.shape, place=place)
+        return x.derive(DETACH, shape=x.shape, place=place) if x.has_gradient else x
     if family is aten.permute:
         return permute(x, [dim % rank for dim in args[0]], place)
     if family in (aten.t, aten.transpose):

@@ -18,11 +18,7 @@ from .table import aten, rule
 rule(aten.view.default)(Builder.reshape)
 rule(aten.permute)(Builder.transpose)
 rule(aten.expand)(Builder.broadcast)
-
-
-@rule(aten.detach)
-def detach(b: Builder, x: Value) -> Value:
-    return b.detach(x)
+rule(aten.detach)(Builder.detach)
 
 
 @rule(aten._to_copy)
