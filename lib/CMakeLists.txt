@@ -12,6 +12,7 @@ fp8_add_library(fp8-dialect
   Dialect/QuantizationOps.cpp
   Dialect/Sharding.cpp
   Dialect/ShardingRule.cpp
+  Dialect/TransformerOps.cpp
   LIBRARIES fp8-schema)
 
 # A stage depends on the dialect, and on no other stage.
@@ -32,6 +33,7 @@ fp8_add_library(fp8-parallel
   Parallel/CastBeforeGather.cpp
   Parallel/FormReduceScatters.cpp
   Parallel/Layout.cpp
+  Parallel/Localize.cpp
   Parallel/MergeCollectives.cpp
   Parallel/Partition.cpp
   Parallel/Plan.cpp
@@ -41,6 +43,8 @@ fp8_add_library(fp8-parallel
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-fusion
+  Fusion/ExpandAttention.cpp
+  Fusion/FormBatchMatmuls.cpp
   Fusion/FormKernels.cpp
   Fusion/HoistFrozen.cpp
   Fusion/IndexSpace.cpp
@@ -50,6 +54,7 @@ fp8_add_library(fp8-fusion
   Fusion/LowerDataMovement.cpp
   Fusion/LowerQuantization.cpp
   Fusion/LowerToGeneric.cpp
+  Fusion/Overwrite.cpp
   Fusion/PlanFusions.cpp
   Fusion/Reduction.cpp
   Fusion/Root.cpp
@@ -77,13 +82,12 @@ fp8_add_library(fp8-codegen
   LIBRARIES fp8-dialect lldELF lldCommon)
 find_library(FP8_LIBM libm.so.6 REQUIRED)
 find_library(FP8_LIBC libc.so.6 REQUIRED)
-set_source_files_properties(Codegen/CPU/GenerateCpuCode.cpp PROPERTIES
-  COMPILE_DEFINITIONS "FP8_LIBM=\"${FP8_LIBM}\";FP8_LIBC=\"${FP8_LIBC}\"")
-set_source_files_properties(Codegen/GPU/GenerateGpuCode.cpp PROPERTIES
-  COMPILE_DEFINITIONS "FP8_LIBDEVICE=\"${FP8_LIBDEVICE}\"")
+target_compile_definitions(fp8-codegen PRIVATE
+  FP8_LIBM="${FP8_LIBM}" FP8_LIBC="${FP8_LIBC}" FP8_LIBDEVICE="${FP8_LIBDEVICE}")
 
 fp8_add_library(fp8-pipelines
   Pipelines/Compile.cpp
+  Pipelines/Fingerprint.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Report.cpp
   Pipelines/Serialize.cpp

@@ -24,8 +24,8 @@ def Normalize : Fp8_Pass<"fp8-normalize"> {
   let summary = "Reduces the ways of writing one computation";
   let description = [{
     Turns `arith` and `math` on tensors, splats and `linalg.softmax` into
-    structured ops, and static `tensor.reshape` into collapse and expand. Moves
-    scalar arithmetic into the bodies that use it.
+    structured ops, and static `tensor.reshape` into collapse and expand. Merges
+    transposes, and moves scalar arithmetic into the bodies that use it.
   }];
 }
 
@@ -70,8 +70,8 @@ def Plan : Fp8_Pass<"fp8-plan"> {
   let summary = "Declares the mesh, and shards weights and inputs";
   let description = [{
     `dp` splits dimension 0 of the inputs. `tp` splits a `colwise` layer's output
-    features and a `rowwise` layer's input features. `auto` makes layers colwise
-    where what follows can stay split until rowwise layers sum it up.
+    features and a `rowwise` layer's input features. `auto` makes layers colwise where what follows can stay split until rowwise layers sum it
+    up, and splits the tokens' embedding by rows.
   }];
   let options = [
     Option<"mesh", "mesh", "std::string", [{""}], "Axis sizes: `dp=2,tp=4`">,
@@ -119,6 +119,22 @@ def MergeCollectives : Fp8_Pass<"fp8-merge-collectives"> {
 }
 
 //===--- Fuse -------------------------------------------------------------===//
+
+def ExpandAttention : Fp8_Pass<"fp8-expand-attention"> {
+  let summary = "Writes attention as two products and a softmax";
+  let description = [{
+    This plain form holds every score in memory. GPUs run it, and so does the
+    CPU without fusion; otherwise attention is one step of the CPU's runtime.
+  }];
+}
+
+def FormBatchMatmuls : Fp8_Pass<"fp8-form-batch-matmuls"> {
+  let summary = "Gives contractions that are no layers to the target's library";
+  let description = [{
+    One with few rows, columns or terms is bound by memory. It stays a generated
+    kernel, which needs no transposed copies.
+  }];
+}
 
 def LegalizeMatmuls : Fp8_Pass<"fp8-legalize-matmuls"> {
   let summary = "Fits each matmul to what the target's library runs";
@@ -170,8 +186,8 @@ def FormKernels : Fp8_KernelPass<"fp8-form-kernels"> {
 def PlaceResults : Fp8_Pass<"fp8-place-results"> {
   let summary = "Gives each result a step that can write it in place";
   let description = [{
-    Inserts `fp8.copy` for results that no step makes, that repeat, or that would
-    overwrite state which is still to be read.
+    Inserts `fp8.copy` for results that no step makes, that repeat, or that would overwrite state which is still to be read; and for a tensor that a
+    launch would overwrite while it is still needed.
   }];
 }
 

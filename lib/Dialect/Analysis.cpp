@@ -105,11 +105,25 @@ std::optional<Fold> matchFold(linalg::LinalgOp op) {
               combine->getOperand(combine->getOperand(0) == accumulator)};
 }
 
+bool isContraction(linalg::LinalgOp op) {
+  std::optional<Fold> fold = matchFold(op);
+  auto product = fold ? fold->term.getDefiningOp<arith::MulFOp>() : nullptr;
+  if (!product || fold->kind != arith::AtomicRMWKind::addf ||
+      op.getNumDpsInputs() != 2)
+    return false;
+  return llvm::all_of(op.getRegionInputArgs(), [&](Value argument) {
+    return llvm::any_of(product->getOperands(), [&](Value factor) {
+      auto widen = factor.getDefiningOp<arith::ExtFOp>();
+      return (widen ? widen.getIn() : factor) == argument;
+    });
+  });
+}
+
 /// Whether keeping `op`'s result would take more memory than its operands.
 static bool inflates(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
   if (!structured)
-    return isa<DequantizeOp, AllGatherOp>(op);
+    return isa<DequantizeOp, AllGatherOp, EmbeddingOp>(op);
   return structured.getNumReductionLoops() == 0 &&
          llvm::none_of(structured.getDpsInputOperands(), [&](OpOperand *input) {
            return structured.getMatchingIndexingMap(input).isPermutation();

@@ -9,6 +9,10 @@ Value createIndex(LocBuilder &b, int64_t value) {
   return arith::ConstantIndexOp::create(b, value);
 }
 
+Value createF32(LocBuilder &b, float value) {
+  return arith::ConstantOp::create(b, b.getF32FloatAttr(value));
+}
+
 Value createEmpty(LocBuilder &b, RankedTensorType type) {
   return tensor::EmptyOp::create(b, type.getShape(), type.getElementType());
 }
@@ -58,6 +62,15 @@ Value createReduce(LocBuilder &b, Value input, Value init,
                                                              arguments[0]));
              })
       .getResult(0);
+}
+
+Value convertElements(LocBuilder &b, Value tensor, Type elementType) {
+  if (getElementTypeOrSelf(tensor) == elementType)
+    return tensor;
+  return createMap(b, getTensorType(tensor).clone(elementType), {tensor},
+                   [&](LocBuilder &b, ValueRange in) {
+                     return convertFloat(b, in[0], elementType);
+                   });
 }
 
 Type withElements(Value like, Type element) {
@@ -133,15 +146,26 @@ Value createPad(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
   return tensor::PadOp::create(b, type.clone(shape), input, low, high, zero);
 }
 
-Value createTrim(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
+static Value createBox(LocBuilder &b, Value input, ArrayRef<int64_t> offsets,
+                       ArrayRef<int64_t> shape) {
   // No offset lies within an empty tensor, so it cannot be sliced.
   if (getShape(input) == shape || getNumElements(input) == 0)
     return createView(b, input, shape);
-  SmallVector<OpFoldResult> offsets(shape.size(), b.getIndexAttr(0));
   SmallVector<OpFoldResult> strides(shape.size(), b.getIndexAttr(1));
   return tensor::ExtractSliceOp::create(
-      b, input, offsets, getAsIndexOpFoldResult(b.getContext(), shape),
-      strides);
+      b, input, getAsIndexOpFoldResult(b.getContext(), offsets),
+      getAsIndexOpFoldResult(b.getContext(), shape), strides);
+}
+
+Value createSlice(LocBuilder &b, Value input, unsigned dim, Interval run) {
+  SmallVector<int64_t> shape(getShape(input)), offsets(shape.size());
+  offsets[dim] = run.begin;
+  shape[dim] = run.size;
+  return createBox(b, input, offsets, shape);
+}
+
+Value createTrim(LocBuilder &b, Value input, ArrayRef<int64_t> shape) {
+  return createBox(b, input, SmallVector<int64_t>(shape.size()), shape);
 }
 
 Access accessScales(const Scaled &scaled) {

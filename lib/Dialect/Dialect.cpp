@@ -58,6 +58,8 @@ LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attribute,
           .Case(attr::kOutput, onlyIf(!isArgument, isName))
           .Cases({attr::kState, attr::kPrepared}, isName)
           .Case(attr::kFrozen, onlyIf(isArgument, isa<UnitAttr>(value)))
+          .Case(attr::kAliases,
+                onlyIf(isArgument, isArrayOf<StringAttr>(value)))
           .Case(attr::kSharding, isa<ShardingAttr>(value))
           .Case(attr::kShape, isa<DenseI64ArrayAttr>(value))
           .Default(std::nullopt),
@@ -104,7 +106,8 @@ LogicalResult Fp8Dialect::verifyOperationAttribute(Operation *op,
           .Case(attr::kRanks,
                 attribute.getName() == attr::kRanks && isRankList())
           .Case(attr::kSharding, isArrayOf<ShardingAttr>(value))
-          .Case(attr::kLayers, isArrayOf<DictionaryAttr>(value))
+          .Cases({attr::kLayers, attr::kEmbeddings},
+                 isArrayOf<DictionaryAttr>(value))
           .Case(attr::kNotes, isArrayOf<StringAttr>(value))
           .Default(std::nullopt),
       "an op");

@@ -10,19 +10,45 @@
 #include "fp8/Dialect/Analysis.h"
 
 #include <numeric>
+#include <set>
 
 namespace mlir::fp8 {
 namespace {
 
+/// The windows of the slices of `dim`, as ratios, if they cut it up exactly.
+DenseI64ArrayAttr findParts(Value tensor, unsigned dim) {
+  std::set<Interval> windows;
+  int64_t extent = getShape(tensor)[dim], divisor = 0;
+  for (Operation *user : tensor.getUsers())
+    if (auto slice = dyn_cast<tensor::ExtractSliceOp>(user))
+      if (int64_t size = slice.getStaticSizes()[dim]; size != extent) {
+        windows.insert({slice.getStaticOffsets()[dim], size});
+        divisor = std::gcd(divisor, size);
+      }
+  SmallVector<int64_t> ratios;
+  int64_t end = 0;
+  for (Interval window : windows) {
+    if (window.begin != end || window.size == 0)
+      return {};
+    end += window.size;
+    ratios.push_back(window.size / divisor);
+  }
+  return end == extent ? DenseI64ArrayAttr::get(tensor.getContext(), ratios)
+                       : nullptr;
+}
+
 class Tracer {
 public:
+  explicit Tracer(Spread spread) : spread(spread) {}
+
   DimTrace run(ArrayRef<DimTrace::Dim> seeds, int64_t chunk) {
     for (DimTrace::Dim seed : seeds)
       trace.chunks.insert({seed, chunk});
     // The map grows as the loop goes.
     for (size_t next = 0; next < trace.chunks.size(); ++next) {
       auto [dim, dimChunk] = trace.chunks.begin()[next];
-      if (auto result = dyn_cast<OpResult>(dim.first))
+      if (auto result = dyn_cast<OpResult>(dim.first);
+          result && spread != Spread::Forwards)
         cross(result.getOwner(),
               result.getOwner()->getNumOperands() + result.getResultNumber(),
               dim.second, dimChunk);
@@ -47,15 +73,23 @@ private:
         llvm::concat<Value>(op->getOperands(), op->getResults()));
     auto dims = llvm::to_vector(
         llvm::concat<ShardingRule::Dims>(rule->operands, rule->results));
-    auto [factor, unit] = dims[entry][dim];
-    chunk *= unit;
+    int factor = dims[entry][dim].factor;
+    chunk *= dims[entry][dim].unit;
     if (factor == ShardingRule::Dim::kWhole ||
         findLeadingDim(tensors[entry], dims[entry], factor, chunk) != dim) {
       trace.isBlocked = true;
       return;
     }
 
+    if (isa<tensor::ExtractSliceOp>(op) &&
+        llvm::any_of(dims.back(), [&](const ShardingRule::Dim &result) {
+          return result.factor == factor && result.window;
+        }))
+      return crossSlice(op, *rule, factor, /*isForwards=*/entry == 0, chunk);
+
     for (auto [index, tensor] : llvm::enumerate(tensors)) {
+      if (spread == Spread::Forwards && index < op->getNumOperands())
+        continue;
       std::optional<unsigned> next =
           findLeadingDim(tensor, dims[index], factor, chunk);
       if (next)
@@ -63,6 +97,28 @@ private:
       else if (index >= op->getNumOperands() && !rule->factors[factor].combiner)
         trace.isBlocked = true;
     }
+  }
+
+  /// A part's chunk is to the whole's as its extent is.
+  void crossSlice(Operation *op, const ShardingRule &rule, int factor,
+                  bool isForwards, int64_t chunk) {
+    auto locate = [&](Value tensor, const ShardingRule::Dims &dims) {
+      return DimTrace::Dim(tensor, *findLeadingDim(tensor, dims, factor, 1));
+    };
+    DimTrace::Dim from = locate(op->getOperand(0), rule.operands[0]);
+    DimTrace::Dim to = locate(op->getResult(0), rule.results[0]);
+    DenseI64ArrayAttr parts = findParts(from.first, from.second);
+    if (spread != Spread::AcrossParts || !parts) {
+      trace.isBlocked = true;
+      return;
+    }
+    // Slices that come after others cut up some other layer's output.
+    if (!std::exchange(hasMetSlice, true) && isForwards)
+      trace.parts = parts;
+    if (!isForwards)
+      std::swap(from, to);
+    reach(to.first, to.second, chunk * getShape(to.first)[to.second],
+          getShape(from.first)[from.second]);
   }
 
   /// The dimension that takes a split of `factor`: the outermost, unless it has
@@ -87,6 +143,8 @@ private:
       trace.missingMultiple = unit / std::gcd(unit, factorChunk);
   }
 
+  Spread spread;
+  bool hasMetSlice = false;
   DimTrace trace;
 };
 
@@ -99,8 +157,9 @@ std::optional<unsigned> DimTrace::findDim(Value value) const {
   return std::nullopt;
 }
 
-DimTrace traceDims(ArrayRef<DimTrace::Dim> seeds, int64_t chunk) {
-  return Tracer().run(seeds, chunk);
+DimTrace traceDims(ArrayRef<DimTrace::Dim> seeds, int64_t chunk,
+                   Spread spread) {
+  return Tracer(spread).run(seeds, chunk);
 }
 
 DimTrace traceBatch(func::FuncOp func, int64_t groups) {

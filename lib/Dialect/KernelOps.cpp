@@ -21,6 +21,28 @@ LogicalResult PackOp::verify() {
   return success();
 }
 
+LogicalResult BatchMatmulOp::verify() {
+  ArrayRef<int64_t> lhs = getShape(getLhs()), rhs = getShape(getRhs());
+  if (lhs.size() != 3 || rhs.size() != 3 || lhs[0] != rhs[0] ||
+      lhs[2] != rhs[2] ||
+      getShape(getResult()) != ArrayRef<int64_t>{lhs[0], lhs[1], rhs[1]} ||
+      getNumElements(getLhs()) == 0 || getNumElements(getRhs()) == 0) // C1
+    return emitOpError() << "cannot multiply " << getLhs().getType() << " by "
+                         << getRhs().getType() << " into " << getType();
+  Type result = getType().getElementType();
+  if (!result.isF32() && result != getElementTypeOrSelf(getLhs())) // C2
+    return emitOpError() << "cannot round its sums to " << result;
+  return success();
+}
+
+LogicalResult LaunchOp::verify() {
+  if (getOverwritten() &&
+      getResultTypes() != TypeRange(getOverwritten().getType())) // C2
+    return emitOpError() << "overwrites " << getOverwritten().getType()
+                         << ", which must be its one result";
+  return success();
+}
+
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto kernel =
       symbols.lookupNearestSymbolFrom<FunctionOpInterface>(*this, getKernel());
@@ -79,9 +101,27 @@ SmallVector<OpOperand *> getUsesThroughViews(Value value) {
   return uses;
 }
 
+Value getStorage(Value value) {
+  value = stripViews(value);
+  auto launch = value.getDefiningOp<LaunchOp>();
+  return launch && launch.getOverwritten() ? getStorage(launch.getOverwritten())
+                                           : value;
+}
+
+SmallVector<OpOperand *> getUsesOfStorage(Value value) {
+  SmallVector<OpOperand *> uses = getUsesThroughViews(value);
+  // The list grows as the loop goes.
+  for (size_t next = 0; next < uses.size(); ++next) {
+    auto launch = dyn_cast<LaunchOp>(uses[next]->getOwner());
+    if (launch && uses[next]->getOperandNumber() == launch.getInputs().size())
+      uses.append(getUsesThroughViews(launch.getResult(0)));
+  }
+  return uses;
+}
+
 bool isStep(Operation *op) {
-  return isa<LaunchOp, ScaledMatmulOp, PackOp, CopyOp, CollectiveOpInterface,
-             WaitOp>(op);
+  return isa<LaunchOp, ScaledMatmulOp, BatchMatmulOp, AttentionOp, PackOp,
+             CopyOp, CollectiveOpInterface, WaitOp>(op);
 }
 
 } // namespace mlir::fp8

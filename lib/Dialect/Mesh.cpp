@@ -6,6 +6,22 @@
 
 namespace mlir::fp8 {
 
+int64_t Split::getPartsSum() const {
+  return parts ? llvm::sum_of(parts.asArrayRef()) : 1;
+}
+
+SmallVector<Interval> Split::getParts(int64_t extent) const {
+  if (!parts)
+    return {{0, extent}};
+  SmallVector<Interval> intervals;
+  int64_t begin = 0;
+  for (int64_t ratio : parts.asArrayRef()) {
+    intervals.push_back({begin, extent / getPartsSum() * ratio});
+    begin += intervals.back().size;
+  }
+  return intervals;
+}
+
 int64_t getEvenChunk(int64_t extent, int64_t ranks, int64_t granule) {
   int64_t units = llvm::divideCeilSigned(extent, granule);
   return std::max<int64_t>(1, llvm::divideCeilSigned(units, ranks)) * granule;

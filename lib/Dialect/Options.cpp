@@ -20,17 +20,15 @@ SmallVector<StringRef> getLayerNames(ModuleOp module) {
   return SmallVector<StringRef>(names.getArrayRef());
 }
 
-FailureOr<SmallVector<StringRef>>
-matchLayers(ModuleOp module, StringRef pattern, StringRef option) {
-  SmallVector<StringRef> layers = getLayerNames(module);
+FailureOr<SmallVector<StringRef>> matchLayers(ArrayRef<StringRef> layers,
+                                              StringRef pattern,
+                                              StringRef option, Location loc) {
   // A name may hold characters that a glob would read as its own.
   if (const StringRef *exact = llvm::find(layers, pattern);
       exact != layers.end())
     return SmallVector<StringRef>{*exact};
 
-  auto error = [&] {
-    return emitError(UnknownLoc::get(module.getContext())) << option << ": ";
-  };
+  auto error = [&] { return emitError(loc) << option << ": "; };
   llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(pattern);
   if (!glob)
     return error() << "'" << pattern << "': " << toString(glob.takeError());
@@ -41,7 +39,7 @@ matchLayers(ModuleOp module, StringRef pattern, StringRef option) {
 
   constexpr size_t kListed = 12;
   return error() << "no layer matches '" << pattern << "'; the layers are ["
-                 << llvm::join(ArrayRef(layers).take_front(kListed), ", ")
+                 << llvm::join(layers.take_front(kListed), ", ")
                  << (layers.size() > kListed ? ", ...]" : "]");
 }
 

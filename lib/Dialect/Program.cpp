@@ -18,6 +18,7 @@ static Port getPort(Type type, DictionaryAttr attributes, Role defaultRole,
     return port;
   port.sharding = attributes.getAs<ShardingAttr>(attr::kSharding);
   port.statedShape = attributes.getAs<DenseI64ArrayAttr>(attr::kShape);
+  port.aliases = attributes.getAs<ArrayAttr>(attr::kAliases);
   for (Role role : kRoles)
     if (auto name = attributes.getAs<StringAttr>(getRoleAttrName(role))) {
       port.role = role;
@@ -122,11 +123,12 @@ static SmallVector<Attribute> getList(ModuleOp module, StringRef name) {
   return list ? llvm::to_vector(list) : SmallVector<Attribute>();
 }
 
-void reportLayer(ModuleOp module, StringRef layer, StringRef key,
-                 StringRef value) {
+void reportLayer(Operation *op, StringRef key, StringRef value) {
+  auto module = op->getParentOfType<ModuleOp>();
   Builder b(module);
-  SmallVector<Attribute> rows = getList(module, attr::kLayers);
-  StringAttr name = b.getStringAttr(layer);
+  StringRef list = isa<EmbeddingOp>(op) ? attr::kEmbeddings : attr::kLayers;
+  SmallVector<Attribute> rows = getList(module, list);
+  StringAttr name = b.getStringAttr(describeOrigin(op));
   Attribute *row = llvm::find_if(rows, [&](Attribute candidate) {
     return cast<DictionaryAttr>(candidate).get("name") == name;
   });
@@ -135,7 +137,7 @@ void reportLayer(ModuleOp module, StringRef layer, StringRef key,
   NamedAttrList fields(cast<DictionaryAttr>(*row));
   fields.set(key, b.getStringAttr(value));
   *row = b.getDictionaryAttr(fields);
-  module->setAttr(attr::kLayers, b.getArrayAttr(rows));
+  module->setAttr(list, b.getArrayAttr(rows));
 }
 
 void reportNote(Operation *op, const Twine &note) {
@@ -151,6 +153,8 @@ void reportNote(Operation *op, const Twine &note) {
 std::string describeOrigin(Operation *op) {
   if (auto product = dyn_cast<ProductOpInterface>(op))
     return product.getLayer().str();
+  if (auto embedding = dyn_cast<EmbeddingOp>(op))
+    return embedding.getLayer().str();
   if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
     return name.getName().str();
   if (auto line = op->getLoc()->findInstanceOf<FileLineColLoc>())

@@ -34,9 +34,17 @@ ShardingAttr::verifyFor(ArrayRef<int64_t> shape, const Mesh &mesh,
   }
 
   SmallVector<int64_t> extents(shape);
-  for (auto [dim, axis, chunk] : getSplits()) { // C3
-    int64_t least = getEvenChunk(extents[dim], mesh.getSize(axis));
-    if (chunk != Split::kOmitted && chunk < least)
+  for (const Split &split : getSplits()) {
+    auto [dim, axis, chunk, parts] = split;
+    int64_t sum = split.getPartsSum();
+    if (parts && (split != getSplits(dim).front() || shape[dim] % sum != 0 ||
+                  chunk % sum != 0)) // C4
+      return emitError() << "has parts over " << axis
+                         << ", which need it to be the first axis of dimension "
+                         << dim << ", with an extent and a chunk that are "
+                         << "multiples of " << sum;
+    int64_t least = getEvenChunk(extents[dim], mesh.getSize(axis), sum);
+    if (chunk != Split::kOmitted && chunk < least) // C3
       return emitError() << "has chunks of " << chunk << " over " << axis
                          << ", which do not cover the " << extents[dim]
                          << " elements of dimension " << dim;
@@ -49,13 +57,14 @@ ShardingAttr ShardingAttr::resolve(ArrayRef<int64_t> shape,
                                    const Mesh &mesh) const {
   SmallVector<int64_t> extents(shape);
   SmallVector<Split> splits;
-  for (auto [dim, axis, chunk] : getSplits()) {
-    if (mesh.getSize(axis) == 1)
+  for (Split split : getSplits()) {
+    int64_t &extent = extents[split.dim], ranks = mesh.getSize(split.axis);
+    if (ranks == 1)
       continue;
-    if (chunk == Split::kOmitted)
-      chunk = getEvenChunk(extents[dim], mesh.getSize(axis));
-    splits.push_back({dim, axis, chunk});
-    extents[dim] = std::min(extents[dim], chunk);
+    if (split.chunk == Split::kOmitted)
+      split.chunk = getEvenChunk(extent, ranks, split.getPartsSum());
+    splits.push_back(split);
+    extent = std::min(extent, split.chunk);
   }
   return get(getContext(), getRank(), splits, getPartialAxes(), getCombiner());
 }
@@ -67,6 +76,33 @@ SmallVector<int64_t> ShardingAttr::getLocalShape(ArrayRef<int64_t> shape,
   for (auto [dim, extent] : llvm::enumerate(shape))
     local.push_back(mesh.getInterval(extent, getSplits(dim), rank).size);
   return local;
+}
+
+static ParseResult parseChunk(AsmParser &parser, Split &split) {
+  if (parser.parseOptionalColon())
+    return success();
+  if (parser.parseInteger(split.chunk))
+    return failure();
+  if (split.chunk < 1)
+    return parser.emitError(parser.getNameLoc(), "a chunk must be positive");
+  return success();
+}
+
+static ParseResult parseParts(AsmParser &parser, Split &split) {
+  if (parser.parseOptionalKeyword("parts"))
+    return success();
+  SmallVector<int64_t> ratios;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+        return parser.parseInteger(ratios.emplace_back());
+      }))
+    return failure();
+  if (ratios.size() < 2 || !llvm::all_of(ratios, [](int64_t ratio) {
+        return ratio > 0 && llvm::isInt<32>(ratio);
+      }))
+    return parser.emitError(parser.getNameLoc(),
+                            "parts must be two or more positive ratios");
+  split.parts = parser.getBuilder().getDenseI64ArrayAttr(ratios);
+  return success();
 }
 
 Attribute ShardingAttr::parse(AsmParser &parser, Type) {
@@ -83,15 +119,8 @@ Attribute ShardingAttr::parse(AsmParser &parser, Type) {
   };
   auto parseSplit = [&]() -> ParseResult {
     Split &split = splits.emplace_back(Split{rank, {}, Split::kOmitted});
-    if (parseAxis(split.axis))
-      return failure();
-    if (parser.parseOptionalColon())
-      return success();
-    if (parser.parseInteger(split.chunk))
-      return failure();
-    if (split.chunk < 1)
-      return parser.emitError(parser.getNameLoc(), "a chunk must be positive");
-    return success();
+    return failure(parseAxis(split.axis) || parseChunk(parser, split) ||
+                   parseParts(parser, split));
   };
   auto parseDim = [&] {
     ParseResult result =
@@ -125,6 +154,8 @@ void ShardingAttr::print(AsmPrinter &printer) const {
       printer.printKeywordOrString(split.axis);
       if (split.chunk != Split::kOmitted)
         printer << ":" << split.chunk;
+      if (split.parts)
+        printer << " parts [" << split.parts.asArrayRef() << "]";
     });
     printer << "}";
   });

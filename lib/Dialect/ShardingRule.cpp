@@ -85,6 +85,8 @@ ShardingRule getLinalgRule(linalg::LinalgOp op) {
   std::optional<Combiner> combiner = getCombiner(op);
   for (int64_t extent : op.getStaticLoopRanges())
     rule.addFactor(extent, combiner);
+  for (auto index : op.getBlock()->getOps<linalg::IndexOp>())
+    rule.factors[index.getDim()].isPositional = true;
   for (auto [dims, map] : llvm::zip(rule.operands, op.getIndexingMapsArray()))
     for (auto [dim, expr] : llvm::zip(dims, map.getResults()))
       if (auto loop = dyn_cast<AffineDimExpr>(expr))
@@ -118,7 +120,7 @@ ShardingRule getReshapeRule(Op op) {
   return rule;
 }
 
-/// A dimension carries a split if the slice takes it as it is.
+/// A dimension has a factor if the slice takes a run of it.
 ShardingRule getSliceRule(tensor::ExtractSliceOp op) {
   ShardingRule rule = ShardingRule::replicated(op);
   llvm::SmallBitVector dropped = op.getDroppedDims();
@@ -126,8 +128,11 @@ ShardingRule getSliceRule(tensor::ExtractSliceOp op) {
   for (auto [dim, extent] : llvm::enumerate(getShape(op.getSource()))) {
     if (dropped[dim])
       continue;
-    if (op.getStaticSizes()[dim] == extent && op.getStaticStrides()[dim] == 1)
+    if (op.getStaticStrides()[dim] == 1) {
       result->factor = rule.operands[0][dim].factor = rule.addFactor(extent);
+      if (int64_t size = op.getStaticSizes()[dim]; size != extent)
+        result->window = {op.getStaticOffsets()[dim], size};
+    }
     ++result;
   }
   return rule;

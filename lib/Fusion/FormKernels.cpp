@@ -1,6 +1,7 @@
 //===- FormKernels.cpp - Replaces generics by launches of kernels ---------===//
 
 #include "Fusion/KernelBuilder.h"
+#include "Fusion/Overwrite.h"
 #include "fp8/Dialect/Options.h"
 #include "fp8/Passes.h"
 #include "mlir/IR/Dominance.h"
@@ -52,7 +53,7 @@ private:
 bool canChain(const Fusion &first, const Fusion &second) {
   for (Operation *op = first.roots.back(); op != second.roots.back();
        op = op->getNextNode())
-    if (isStep(op))
+    if (isStep(op) || isa<OverwriteOp>(op))
       return false;
   return second.rows == 1 && llvm::any_of(second.roots, foldsAcrossLanes) &&
          llvm::any_of(second.reads, [&](Value tensor) {
@@ -109,7 +110,7 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
   b.setInsertionPoint(last);
   return {LaunchOp::create(b, ValueRange(outputs).getTypes(),
                            kernels.intern(std::move(kernel)),
-                           inputs.getArrayRef()),
+                           inputs.getArrayRef(), /*overwritten=*/nullptr),
           outputs};
 }
 
@@ -117,14 +118,23 @@ void formKernels(func::FuncOp func, bool fuse, bool chain,
                  KernelTable &kernels) {
   FusionPlan plan = planFusions(func, fuse);
   DenseSet<Value> stored = findStored(func, plan);
+  // A generic may be an operand only of bodies that ignore it.
+  auto isNeeded = [&](const Fusion &fusion) {
+    return llvm::any_of(fusion.roots, [&](Operation *root) {
+      return llvm::any_of(root->getResults(), [&](Value result) {
+        return stored.contains(result);
+      });
+    });
+  };
 
   // Kernels are built from the generics, so those stay wired up until the end.
   SmallVector<std::pair<LaunchOp, SmallVector<Value>>> launches;
   for (ArrayRef<Fusion> rest = plan.fusions; !rest.empty();) {
     size_t count =
         chain && rest.size() > 1 && canChain(rest[0], rest[1]) ? 2 : 1;
-    launches.push_back(
-        createLaunch(rest.take_front(count), plan, stored, kernels));
+    if (llvm::any_of(rest.take_front(count), isNeeded))
+      launches.push_back(
+          createLaunch(rest.take_front(count), plan, stored, kernels));
     rest = rest.drop_front(count);
   }
   for (auto &[launch, outputs] : launches)
@@ -140,6 +150,14 @@ void formKernels(func::FuncOp func, bool fuse, bool chain,
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
     if (isa<linalg::GenericOp>(op) || isOpTriviallyDead(&op))
       op.erase();
+
+  IRRewriter rewriter(func);
+  for (auto op : llvm::to_vector(func.getOps<OverwriteOp>())) {
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<LaunchOp>(
+        op, op.getType(), kernels.intern(createOverwriteKernel(op)),
+        ValueRange{op.getUpdate(), op.getPosition()}, op.getInput());
+  }
 }
 
 struct FormKernels : impl::FormKernelsBase<FormKernels> {

@@ -14,6 +14,13 @@
 namespace mlir::fp8 {
 namespace {
 
+/// Whether `index` is that of a loop of at most `extent` iterations.
+bool isLoopWithin(Value index, int64_t extent) {
+  auto loop = index.getDefiningOp<linalg::IndexOp>();
+  return loop && cast<linalg::LinalgOp>(loop->getParentOp())
+                         .getStaticLoopRanges()[loop.getDim()] <= extent;
+}
+
 class KernelBuilder {
 public:
   KernelBuilder(LocBuilder &b, const Fusion &fusion,
@@ -262,9 +269,10 @@ private:
     if (getNumElements(op.getTensor()) == 0)
       return arith::ConstantOp::create(b, b.getZeroAttr(op.getType()));
     Value position = createIndex(b, 0);
-    for (auto [index, extent] : llvm::zip(indices, getShape(op.getTensor()))) {
+    for (auto [source, index, extent] :
+         llvm::zip(op.getIndices(), indices, getShape(op.getTensor()))) {
       Value safe = index;
-      if (!op->hasAttr(attr::kInBounds))
+      if (!op->hasAttr(attr::kInBounds) && !isLoopWithin(source, extent))
         safe = arith::MinUIOp::create(b, index, createIndex(b, extent - 1));
       position = b.createOrFold<arith::AddIOp>(
           safe,

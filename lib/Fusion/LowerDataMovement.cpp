@@ -75,18 +75,53 @@ Value lowerPad(LocBuilder &b, tensor::PadOp op) {
   });
 }
 
+/// Every part is read at every element, at an index that wraps round. Unlike a
+/// clamped index that is affine, so parts can be inlined and read as vectors.
 Value lowerConcat(LocBuilder &b, tensor::ConcatOp op) {
-  return createMap(b, op.getType(), {}, [&](LocBuilder &b, ValueRange) {
-    Value element = arith::ConstantOp::create(
-        b, b.getZeroAttr(op.getType().getElementType()));
-    SmallVector<int64_t> offsets(op.getRank());
-    for (Value part : op.getInputs()) {
-      element = overlay(b, part, offsets, getShape(op), element);
-      offsets[op.getDim()] += getShape(part)[op.getDim()];
+  AffineMap identity = b.getMultiDimIdentityMap(op.getRank());
+  AffineExpr along = identity.getResult(op.getDim());
+  SmallVector<Access> parts;
+  SmallVector<int64_t> begins;
+  int64_t begin = 0;
+  for (Value part : op.getInputs()) {
+    int64_t extent = getShape(part)[op.getDim()];
+    if (extent == 0)
+      continue;
+    AffineExpr wrapped = (along + llvm::mod(-begin, extent)) % extent;
+    parts.emplace_back(part, identity.replace(along, wrapped, op.getRank(), 0));
+    begins.push_back(std::exchange(begin, begin + extent));
+  }
+  return createMap(b, op.getType(), parts, [&](LocBuilder &b, ValueRange in) {
+    Value index = linalg::IndexOp::create(b, op.getDim()), element = in[0];
+    for (auto [first, next] : llvm::drop_begin(llvm::zip(begins, in))) {
+      Value isBefore = arith::CmpIOp::create(b, arith::CmpIPredicate::slt,
+                                             index, createIndex(b, first));
+      element = arith::SelectOp::create(b, isBefore, element, next);
     }
     return element;
   });
 }
+
+Value lowerEmbedding(LocBuilder &b, EmbeddingOp op) {
+  unsigned rank = op.getType().getRank();
+  Access ids(op.getIds(), b.getMultiDimIdentityMap(rank).dropResult(rank - 1));
+  return createMap(b, op.getType(), ids, [&](LocBuilder &b, ValueRange in) {
+    Value zero =
+        arith::ConstantOp::create(b, b.getZeroAttr(getElementTypeOrSelf(op)));
+    int64_t rows = getShape(op.getTable()).front();
+    if (rows == 0)
+      return zero;
+    Value id = arith::IndexCastOp::create(b, b.getIndexType(), in[0]);
+    Value row = arith::MinUIOp::create(b, id, createIndex(b, rows - 1));
+    Value column = linalg::IndexOp::create(b, rank - 1);
+    Value element = extractInBounds(b, op.getTable(), {row, column});
+    Value isInside =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, row, id);
+    return arith::SelectOp::create(b, isInside, element, zero).getResult();
+  });
+}
+
+Value lowerDetach(LocBuilder &, DetachOp op) { return op.getInput(); }
 
 Value lowerAllSlice(LocBuilder &b, AllSliceOp op) {
   Value axisIndex = AxisIndexOp::create(
@@ -113,6 +148,8 @@ void populateDataMovementLowerings(RewritePatternSet &patterns) {
   addLowering(patterns, lowerSlice);
   addLowering(patterns, lowerPad);
   addLowering(patterns, lowerConcat);
+  addLowering(patterns, lowerEmbedding);
+  addLowering(patterns, lowerDetach);
   addLowering(patterns, lowerAllSlice);
 }
 

@@ -13,10 +13,6 @@ Value fromBits(LocBuilder &b, Value bits) {
   return arith::BitcastOp::create(b, b.getF32Type(), bits);
 }
 
-Value createF32(LocBuilder &b, float value) {
-  return arith::ConstantOp::create(b, b.getF32FloatAttr(value));
-}
-
 Value maskBits(LocBuilder &b, Value value, uint32_t mask) {
   return arith::AndIOp::create(
       b, toBits(b, value),

@@ -35,6 +35,7 @@ struct DropEmptyWork : RewritePattern {
     LocBuilder b(op->getLoc(), rewriter);
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     auto matmul = dyn_cast<ScaledMatmulOp>(op);
+    auto overwrite = dyn_cast<OverwriteOp>(op);
     if (llvm::all_of(op->getResults(), isEmptyTensor))
       rewriter.replaceOp(
           op, llvm::map_to_vector(op->getResults(), [&](Value result) {
@@ -45,6 +46,8 @@ struct DropEmptyWork : RewritePattern {
       rewriter.replaceOp(op, structured.getDpsInits());
     else if (matmul && isEmptyTensor(matmul.getLhs()))
       rewriter.replaceOp(op, sumNothing(b, matmul));
+    else if (overwrite && isEmptyTensor(overwrite.getUpdate()))
+      rewriter.replaceOp(op, overwrite.getInput());
     else
       return failure();
     return success();
@@ -83,8 +86,8 @@ struct LowerToGeneric : impl::LowerToGenericBase<LowerToGeneric> {
         return signalPassFailure();
       for (Operation &op : func.front())
         if (!isStep(&op) &&
-            !isa<linalg::GenericOp, ViewOp, AxisIndexOp, tensor::EmptyOp,
-                 arith::ConstantOp, func::ReturnOp>(op)) {
+            !isa<linalg::GenericOp, OverwriteOp, ViewOp, AxisIndexOp,
+                 tensor::EmptyOp, arith::ConstantOp, func::ReturnOp>(op)) {
           op.emitOpError("should be gone before fusion");
           return signalPassFailure();
         }

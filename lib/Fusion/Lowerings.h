@@ -10,7 +10,7 @@ namespace mlir::fp8 {
 /// amax, scale, cast and dequantize. These fix the numerics on every target.
 void populateQuantizationLowerings(RewritePatternSet &patterns);
 
-/// Reshapes, slices, pads and concatenations.
+/// Reshapes, slices, pads, concatenations and lookups.
 void populateDataMovementLowerings(RewritePatternSet &patterns);
 
 /// Adds the pattern that replaces an `Op` by what `lower` builds.

@@ -135,6 +135,12 @@ std::optional<int64_t> chooseRows(ArrayRef<linalg::GenericOp> ops,
   for (int64_t extent : Root::getIterationShape(largest))
     if (extent > 1 && candidates.back() * extent < getSize(largest))
       candidates.push_back(candidates.back() * extent);
+  // Where lanes would straddle the halves of a rotary embedding, rows of half
+  // the length do not.
+  size_t numWhole = candidates.size();
+  for (int64_t lanes = getSize(largest) / candidates.back();
+       lanes % 2 == 0 && lanes > kFewestLanes; lanes /= 2)
+    candidates.push_back(candidates.back() * 2);
   int64_t smallest = getSize(largest);
   for (linalg::GenericOp op : ops)
     if (getSize(op) > 1 && getSize(op) < smallest)
@@ -146,7 +152,9 @@ std::optional<int64_t> chooseRows(ArrayRef<linalg::GenericOp> ops,
   for (int64_t rows : candidates)
     if (checkFit(ops, rows, inlined) == Fit::Linear)
       return rows;
-  return ops.size() == 1 ? std::optional(candidates.back()) : std::nullopt;
+  if (ops.size() > 1)
+    return std::nullopt;
+  return ArrayRef(candidates).take_front(numWhole).back();
 }
 
 int64_t countPoints(linalg::GenericOp op) {

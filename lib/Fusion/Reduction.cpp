@@ -14,7 +14,6 @@ int64_t getReducedCount(linalg::GenericOp op) {
 }
 
 bool foldsAcrossLanes(linalg::GenericOp op) {
-  constexpr int64_t kFewestLanes = 8;
   if (!matchFold(op) || getReducedCount(op) < kFewestLanes)
     return false;
   OpOperand *largest = nullptr;

@@ -7,6 +7,9 @@
 
 namespace mlir::fp8 {
 
+/// A shorter loop over lanes would leave most of a vector idle.
+constexpr int64_t kFewestLanes = 8;
+
 /// How many elements `op` combines into each of its results; 1 for a map.
 int64_t getReducedCount(linalg::GenericOp op);
 

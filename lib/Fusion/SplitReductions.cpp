@@ -124,15 +124,6 @@ Value createFold(LocBuilder &b, linalg::GenericOp op, const Fold &fold,
       .getResult(0);
 }
 
-Value convertElements(LocBuilder &b, Value tensor, Type type) {
-  if (getElementTypeOrSelf(tensor) == type)
-    return tensor;
-  return createMap(b, getTensorType(tensor).clone(type), {tensor},
-                   [&](LocBuilder &b, ValueRange in) {
-                     return convertFloat(b, in[0], type);
-                   });
-}
-
 void split(linalg::GenericOp op, const Fold &fold) {
   LocBuilder b(op.getLoc(), op);
   Type type = fold.term.getType();

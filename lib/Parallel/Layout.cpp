@@ -11,6 +11,24 @@
 
 namespace mlir::fp8 {
 
+/// What `split`, one of `all` of a factor of `size`, is in the units of `dim`.
+static std::optional<Split> land(Split split, ArrayRef<Split> all, int64_t size,
+                                 const ShardingRule::Dim &dim) {
+  if (dim.window) {
+    for (auto [part, share] :
+         llvm::zip(split.getParts(size), split.getParts(split.chunk)))
+      if (all.size() == 1 && part == *dim.window)
+        return Split{0, split.axis, share.size};
+    return std::nullopt;
+  }
+  // No unit may straddle two parts.
+  int64_t multiple = dim.unit * split.getPartsSum();
+  if (split.parts && (size % multiple != 0 || split.chunk % multiple != 0))
+    return std::nullopt;
+  split.chunk /= dim.unit;
+  return split;
+}
+
 ShardingAttr Layout::project(MLIRContext *context,
                              const ShardingRule::Dims &dims,
                              bool isResult) const {
@@ -33,7 +51,11 @@ ShardingAttr Layout::project(MLIRContext *context,
       }
       extent = std::min(extent, split.chunk);
       if (dim < dims.size()) {
-        projected.push_back({dim, split.axis, split.chunk / dims[dim].unit});
+        std::optional<Split> landed =
+            land(split, splits[index], factor.size, dims[dim]);
+        if (!landed)
+          return {};
+        projected.push_back({dim, split.axis, landed->chunk, landed->parts});
       } else if (isResult) {
         if (!factor.combiner)
           return {};
@@ -50,6 +72,9 @@ bool Layout::tryAppend(int factor, Split split) {
   int64_t extent = rule.factors[factor].size;
   for (const Split &outer : splits[factor])
     extent = std::min(extent, outer.chunk);
+  if (split.parts &&
+      (rule.factors[factor].isPositional || !splits[factor].empty()))
+    return false;
   if (isSettled[factor] || llvm::is_contained(usedAxes, split.axis) ||
       split.chunk < getEvenChunk(extent, mesh.getSize(split.axis)))
     return false;
@@ -70,9 +95,10 @@ bool Layout::tryAppend(int factor, Split split) {
 
 void Layout::adopt(const ShardingRule::Dims &dims, ShardingAttr sharding) {
   SmallVector<SmallVector<Split, 2>> proposed(rule.factors.size());
-  for (auto [dim, axis, chunk] : sharding.getSplits())
-    if (dims[dim].factor != ShardingRule::Dim::kWhole)
-      proposed[dims[dim].factor].push_back({0, axis, chunk * dims[dim].unit});
+  for (auto [dim, axis, chunk, parts] : sharding.getSplits())
+    if (dims[dim].factor != ShardingRule::Dim::kWhole && !dims[dim].window)
+      proposed[dims[dim].factor].push_back(
+          {0, axis, chunk * dims[dim].unit, parts});
 
   for (auto [factor, wanted] : llvm::enumerate(proposed))
     for (auto [depth, split] : llvm::enumerate(wanted))

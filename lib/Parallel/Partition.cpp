@@ -6,9 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Layout.h"
+#include "Parallel/Localize.h"
 #include "Parallel/Reshard.h"
 #include "fp8/Passes.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 #include <map>
 
@@ -54,15 +54,6 @@ SmallVector<SmallVector<int64_t>> findClasses(ArrayRef<func::FuncOp> funcs,
     classes[entry->second].push_back(rank);
   }
   return classes;
-}
-
-/// The splits of a loop are those of any dimension that it alone indexes.
-ArrayRef<Split> getLoopSplits(linalg::LinalgOp op, unsigned loop) {
-  for (OpOperand &operand : op->getOpOperands())
-    if (auto dim = op.getMatchingIndexingMap(&operand).getResultPosition(
-            getAffineDimExpr(loop, op.getContext())))
-      return getRecordedSharding(operand.get()).getSplits(*dim);
-  return {};
 }
 
 /// Builds the local function for `rank` and those like it.
@@ -126,98 +117,7 @@ private:
     for (auto [from, to] : llvm::zip(op->getResults(), local->getResults()))
       if (isa<RankedTensorType>(from.getType()))
         to.setType(getLocalType(from));
-
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPoint(local);
-    TypeSwitch<Operation *>(local)
-        .Case([&](AmaxOp amax) {
-          amax.setBlockAttr(
-              localizeBlock({amax.getInput(), amax, amax.getBlockAttr()}));
-        })
-        .Case<CastOp, DequantizeOp>([&](auto convert) {
-          convert.setBlockAttr(localizeBlock(convert.getScaled()));
-        })
-        .Case([&](ScaledMatmulOp matmul) {
-          matmul.setLhsBlockAttr(localizeBlock(matmul.getScaledLhs()));
-          matmul.setRhsBlockAttr(localizeBlock(matmul.getScaledRhs()));
-        })
-        .Case([&](tensor::ExpandShapeOp expand) {
-          expand.getOutputShapeMutable().clear();
-          expand.setStaticOutputShape(getShape(expand));
-        })
-        .Case([&](tensor::ExtractSliceOp slice) {
-          SmallVector<int64_t> sizes(slice.getStaticSizes());
-          for (const Split &split :
-               getRecordedSharding(op->getOperand(0)).getSplits())
-            sizes[split.dim] = getShape(slice.getSource())[split.dim];
-          slice.setStaticSizes(sizes);
-          // No offset lies within an empty shard.
-          if (getNumElements(slice.getSource()) == 0) {
-            shards.map(op->getResult(0),
-                       createView(b, slice.getSource(), getShape(slice)));
-            slice.erase();
-          }
-        })
-        .Case([&](linalg::LinalgOp structured) {
-          offsetIndices(cast<linalg::LinalgOp>(op), structured);
-        });
-
-    std::optional<ShardingRule> rule = getShardingRule(op);
-    if (rule && rule->addend)
-      for (StringAttr axis :
-           getRecordedSharding(op->getResult(0)).getPartialAxes())
-        keepOnFirstRank(local->getOpOperand(*rule->addend), axis);
-  }
-
-  /// A rank with one block has one scale for it, even if its part is empty.
-  DenseI64ArrayAttr localizeBlock(const Scaled &scaled) {
-    if (!scaled.scales)
-      return {};
-    SmallVector<int64_t> block(scaled.block.asArrayRef());
-    for (auto [extent, count] : llvm::zip(block, getShape(scaled.scales)))
-      if (count == 1)
-        extent = kWholeDim;
-    return b.getDenseI64ArrayAttr(block);
-  }
-
-  Value createAxisIndex(StringAttr axis) {
-    return AxisIndexOp::create(b, RankedTensorType::get({}, b.getI64Type()),
-                               axis);
-  }
-
-  /// Makes linalg.index count from the start of the whole tensor.
-  void offsetIndices(linalg::LinalgOp op, linalg::LinalgOp local) {
-    for (auto index :
-         llvm::to_vector(local.getBlock()->getOps<linalg::IndexOp>())) {
-      for (const Split &split : getLoopSplits(op, index.getDim())) {
-        LocBuilder body(index.getLoc(), index->getNextNode());
-        Value position = arith::IndexCastOp::create(
-            body, body.getIndexType(),
-            tensor::ExtractOp::create(body, createAxisIndex(split.axis),
-                                      ValueRange()));
-        Value offset = arith::MulIOp::create(
-            body, position, arith::ConstantIndexOp::create(body, split.chunk));
-        auto sum = arith::AddIOp::create(body, index, offset);
-        index.getResult().replaceAllUsesExcept(sum, sum);
-      }
-    }
-  }
-
-  /// Zeroes `addend` on all ranks along `axis` but the first.
-  void keepOnFirstRank(OpOperand &addend, StringAttr axis) {
-    RankedTensorType type = getTensorType(addend.get());
-    Access position(createAxisIndex(axis),
-                    AffineMap::get(type.getRank(), 0, b.getContext()));
-    addend.set(createMap(b, type, {addend.get(), position},
-                         [&](LocBuilder &b, ValueRange elements) -> Value {
-                           Value isFirst = arith::CmpIOp::create(
-                               b, arith::CmpIPredicate::eq, elements[1],
-                               arith::ConstantIntOp::create(b, 0, 64));
-                           Value zero = arith::ConstantOp::create(
-                               b, b.getZeroAttr(type.getElementType()));
-                           return arith::SelectOp::create(b, isFirst,
-                                                          elements[0], zero);
-                         }));
+    shards.map(op->getResults(), localizeOp(op, local));
   }
 
   func::FuncOp whole;

@@ -2,6 +2,7 @@
 
 #include "Parallel/Styles.h"
 #include "fp8/Passes.h"
+#include <numeric>
 
 namespace mlir::fp8 {
 
@@ -13,7 +14,7 @@ namespace {
 /// Shardings that the function states already are left as they are.
 class Planner {
 public:
-  Planner(func::FuncOp func, const StyleMap &styles, bool sequenceParallel)
+  Planner(func::FuncOp func, const Styles &styles, bool sequenceParallel)
       : func(func), styles(styles), mesh(Mesh::of(func)), b(func),
         dp(b.getStringAttr("dp")), tp(b.getStringAttr("tp")),
         splitsTokens(sequenceParallel && mesh.getSize(tp) > 1),
@@ -25,17 +26,16 @@ public:
       if (port.role == Role::Input && !port.sharding)
         shardInput(argument);
     }
-    for (ProductOpInterface op : getForwardProducts(func)) {
-      shardWeight(op);
-      if (splitsTokens && getStyle(op) == Style::Rowwise)
-        scatterTokens(op->getResult(0));
+    for (Operation *layer : getLayers(func)) {
+      shardWeight(layer);
+      if (splitsTokens && getStyle(layer) == Style::Rowwise)
+        scatterTokens(layer->getResult(0));
     }
   }
 
 private:
-  Style getStyle(ProductOpInterface op) const {
-    return mesh.getSize(tp) > 1 ? styles.lookup(op.getLayer())
-                                : Style::Replicated;
+  Style getStyle(Operation *layer) const {
+    return mesh.getSize(tp) > 1 ? styles.of(layer) : Style::Replicated;
   }
 
   ShardingAttr getSharding(Value value, ArrayRef<Split> splits) {
@@ -69,51 +69,56 @@ private:
     for (unsigned tried = 1; splitsTokens && tried <= rank; ++tried) {
       unsigned dim = tried % rank;
       ShardingAttr candidate = getActivationSharding(input, batchDim, dim);
-      DimTrace trace =
-          traceDims({{input, dim}}, candidate.getSplits(dim).back().chunk);
-      if (!reachesTokens(trace))
+      int64_t chunk = candidate.getSplits(dim).back().chunk;
+      if (!reachesTokens(traceDims({{input, dim}}, chunk, Spread::Forwards)))
         continue;
-      for (const auto &reached : trace.chunks)
+      for (const auto &reached : traceDims({{input, dim}}, chunk).chunks)
         tokens.chunks.insert(reached);
-      sharding = candidate;
+      // Every rank looks all ids up, in its share of the vocabulary.
+      if (isa<FloatType>(getElementTypeOrSelf(input)))
+        sharding = candidate;
       break;
     }
     func.setArgAttr(input.getArgNumber(), attr::kSharding, sharding);
   }
 
   bool reachesTokens(const DimTrace &trace) const {
-    return llvm::any_of(getForwardProducts(func), [&](ProductOpInterface op) {
-      std::optional<unsigned> dim = trace.findDim(op.getLhs());
-      return getStyle(op) == Style::Colwise && dim &&
-             *dim + 1 < getShape(op.getLhs()).size();
+    return llvm::any_of(getLayers(func), [&](Operation *layer) {
+      auto product = dyn_cast<ProductOpInterface>(layer);
+      if (!product || getStyle(layer) != Style::Colwise)
+        return false;
+      std::optional<unsigned> dim = trace.findDim(product.getLhs());
+      return dim && *dim + 1 < getShape(product.getLhs()).size();
     });
   }
 
-  /// The parameter that `value` is a cast or rearrangement of, or null.
-  BlockArgument findParam(Value value) const {
-    while (Operation *op = value.getDefiningOp()) {
-      if (op->getNumOperands() == 0 || isa<ReshardOp, ProductOpInterface>(op))
-        return {};
-      value = op->getOperand(0);
-    }
-    auto argument = cast<BlockArgument>(value);
-    return getArgumentPort(func, argument.getArgNumber()).role == Role::Param
-               ? argument
-               : nullptr;
-  }
-
-  /// `param` split over tp, if `trace` deals out exactly one of its dimensions.
-  ShardingAttr findSplit(Value param, const DimTrace &trace) {
+  /// `param` split so that `weight` comes out with `wanted`, if that deals out
+  /// exactly one of its dimensions.
+  ShardingAttr findSplit(Value param, Value weight, const Split &wanted) {
+    DimTrace trace = traceDims({{weight, wanted.dim}}, wanted.chunk);
     SmallVector<Split> splits;
+    int64_t sum = wanted.getPartsSum();
     for (auto [dim, extent] : llvm::enumerate(getShape(param)))
       if (int64_t chunk = trace.chunks.lookup({param, dim});
-          chunk >= getEvenChunk(extent, mesh.getSize(tp)))
-        splits.push_back({static_cast<unsigned>(dim), tp, chunk});
+          chunk >= getEvenChunk(extent, mesh.getSize(tp)) &&
+          std::gcd(chunk, extent) % sum == 0)
+        splits.push_back({static_cast<unsigned>(dim), tp, chunk, wanted.parts});
     return getSharding(param, ArrayRef(splits).take_front(splits.size() == 1));
   }
 
-  void shardWeight(ProductOpInterface op) {
-    Value weight = op.getRhs();
+  Split chooseSplit(Value weight, unsigned dim) const {
+    DimTrace trace = traceGranule(weight, dim);
+    int64_t extent = getShape(weight)[dim];
+    int64_t granule = trace.chunks.lookup({weight, dim});
+    Split split{dim, tp, getEvenChunk(extent, mesh.getSize(tp), granule),
+                trace.parts};
+    if (std::gcd(granule, extent) % split.getPartsSum() != 0)
+      split.parts = {};
+    return split;
+  }
+
+  void shardWeight(Operation *layer) {
+    Value weight = getWeight(layer).get();
     BlockArgument param = findParam(weight);
     if (weight.getDefiningOp<ReshardOp>() ||
         (param && !planned.contains(param) &&
@@ -122,14 +127,11 @@ private:
 
     ShardingAttr wanted = getSharding(weight, {});
     ShardingAttr stored = param ? getSharding(param, {}) : nullptr;
-    if (getStyle(op) != Style::Replicated) {
-      unsigned dim = getWeightDim(getStyle(op));
-      int64_t granule = traceGranule(weight, dim).chunks.lookup({weight, dim});
-      int64_t chunk =
-          getEvenChunk(getShape(weight)[dim], mesh.getSize(tp), granule);
-      wanted = getSharding(weight, Split{dim, tp, chunk});
+    if (Style style = getStyle(layer); style != Style::Replicated) {
+      Split split = chooseSplit(weight, getWeightDim(layer, style));
+      wanted = getSharding(weight, split);
       if (param)
-        stored = findSplit(param, traceDims({{weight, dim}}, chunk));
+        stored = findSplit(param, weight, split);
     }
 
     // The first layer to use a parameter decides how it is stored. A weight
@@ -139,8 +141,8 @@ private:
       func.setArgAttr(param.getArgNumber(), attr::kSharding, stored);
     if (isFirstUse && stored.getSplits().size() == wanted.getSplits().size())
       return;
-    b.setInsertionPoint(op);
-    op.getRhsMutable().set(ReshardOp::create(b, op.getLoc(), weight, wanted));
+    b.setInsertionPoint(layer);
+    getWeight(layer).set(ReshardOp::create(b, layer->getLoc(), weight, wanted));
   }
 
   /// Asks for a rowwise layer's sum to be split along the tokens.
@@ -160,7 +162,7 @@ private:
   }
 
   func::FuncOp func;
-  const StyleMap &styles;
+  const Styles &styles;
   Mesh mesh;
   OpBuilder b;
   StringAttr dp, tp;
@@ -206,7 +208,7 @@ struct Plan : impl::PlanBase<Plan> {
     ModuleOp module = getOperation();
     if (failed(declareMesh(module, mesh)))
       return signalPassFailure();
-    FailureOr<StyleMap> styles = chooseStyles(module, plan);
+    FailureOr<Styles> styles = chooseStyles(module, plan);
     if (failed(styles))
       return signalPassFailure();
     for (auto func : module.getOps<func::FuncOp>())

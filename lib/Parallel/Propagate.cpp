@@ -9,7 +9,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Layout.h"
-#include "fp8/Dialect/Analysis.h"
+#include "Parallel/Styles.h"
 #include "fp8/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -210,8 +210,8 @@ private:
       recorded.push_back(shardings[result] = defer(layout.getResultSharding(
                              context, result.getResultNumber())));
     op->setAttr(attr::kSharding, ArrayAttr::get(context, recorded));
-    if (auto product = dyn_cast<ProductOpInterface>(op))
-      reportStyle(product);
+    if (isLayer(op))
+      reportStyle(op);
   }
 
   /// Gathers into a matmul are the plan's intent; others are worth knowing of.
@@ -226,14 +226,12 @@ private:
                            ", so its operand is resharded");
   }
 
-  void reportStyle(ProductOpInterface op) const {
-    if (op.getProduct() != Product::Forward)
-      return;
+  void reportStyle(Operation *layer) const {
     StringRef style = "replicated";
-    for (const Split &split : lookup(op.getRhs()).getSplits())
-      style = split.dim == 0 ? "colwise" : "rowwise";
-    reportLayer(func->getParentOfType<ModuleOp>(), op.getLayer(), "style",
-                style);
+    for (const Split &split : lookup(getWeight(layer).get()).getSplits())
+      style = split.dim == getWeightDim(layer, Style::Colwise) ? "colwise"
+                                                               : "rowwise";
+    reportLayer(layer, "style", style);
   }
 
   /// A result that states no sharding keeps whatever splits it has.

@@ -2,13 +2,33 @@
 //
 // Each dimension's splits are a stack. Every step pushes one that the target
 // has (a slice), pops one that it has not (a gather), or does both with one
-// axis (an all-to-all). Slices go first, as they shrink what travels.
+// axis (an all-to-all). Slices go first, as they shrink what travels. A split
+// with parts is pushed or popped one part at a time.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Reshard.h"
 
 namespace mlir::fp8 {
+
+/// Applies `Op`, a slice or a gather, to each part of `shard`, and joins the
+/// results into a tensor of `type`.
+template <typename Op>
+static Value moveParts(LocBuilder &b, Value shard, const Split &split,
+                       RankedTensorType type) {
+  SmallVector<Value> moved;
+  SmallVector<int64_t> shape(type.getShape());
+  for (auto [from, to, chunk] : llvm::zip(
+           split.getParts(getShape(shard)[split.dim]),
+           split.getParts(shape[split.dim]), split.getParts(split.chunk))) {
+    shape[split.dim] = to.size;
+    moved.push_back(Op::create(b, type.clone(shape),
+                               createSlice(b, shard, split.dim, from),
+                               split.axis.getValue(), split.dim, chunk.size));
+  }
+  return split.parts ? tensor::ConcatOp::create(b, type, split.dim, moved)
+                     : moved.front();
+}
 
 Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
                   ShardingAttr from, ShardingAttr to, const Mesh &mesh,
@@ -48,9 +68,7 @@ Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
     });
     if (slice != missing.end()) {
       splits.push_back(*slice);
-      shard =
-          AllSliceOp::create(b, getLocalType(), shard, slice->axis.getValue(),
-                             slice->dim, slice->chunk);
+      shard = moveParts<AllSliceOp>(b, shard, *slice, getLocalType());
       continue;
     }
 
@@ -61,15 +79,13 @@ Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
       gather = surplus.begin();
     llvm::erase(splits, *gather);
     slice = findAxis(missing, gather->axis);
-    if (slice) {
+    if (slice && !slice->parts && !gather->parts) {
       splits.push_back(*slice);
       shard = AllToAllOp::create(b, getLocalType(), shard,
                                  gather->axis.getValue(), gather->dim,
                                  gather->chunk, slice->dim, slice->chunk);
     } else {
-      shard =
-          AllGatherOp::create(b, getLocalType(), shard, gather->axis.getValue(),
-                              gather->dim, gather->chunk);
+      shard = moveParts<AllGatherOp>(b, shard, *gather, getLocalType());
     }
   }
   return shard;

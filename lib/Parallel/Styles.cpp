@@ -6,17 +6,54 @@
 
 namespace mlir::fp8 {
 
-SmallVector<ProductOpInterface> getForwardProducts(func::FuncOp func) {
-  return llvm::filter_to_vector(func.getOps<ProductOpInterface>(),
-                                [](ProductOpInterface op) {
-                                  return op.getProduct() == Product::Forward;
-                                });
+Style Styles::of(Operation *layer) const {
+  return (isa<EmbeddingOp>(layer) ? embeddings : linears)
+      .lookup(describeOrigin(layer));
+}
+
+bool isLayer(Operation *op) {
+  auto product = dyn_cast<ProductOpInterface>(op);
+  return product ? product.getProduct() == Product::Forward
+                 : isa<EmbeddingOp>(op);
+}
+
+SmallVector<Operation *> getLayers(func::FuncOp func) {
+  return llvm::filter_to_vector(llvm::make_pointer_range(func.front()),
+                                isLayer);
+}
+
+OpOperand &getWeight(Operation *layer) {
+  if (auto embedding = dyn_cast<EmbeddingOp>(layer))
+    return embedding.getTableMutable();
+  return cast<ProductOpInterface>(layer).getRhsMutable();
+}
+
+unsigned getWeightDim(Operation *layer, Style style) {
+  return (style == Style::Rowwise) != isa<EmbeddingOp>(layer);
+}
+
+static bool hasRole(Value value, Role role) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  return argument &&
+         getArgumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+                         argument.getArgNumber())
+                 .role == role;
+}
+
+BlockArgument findParam(Value value) {
+  while (Operation *op = value.getDefiningOp()) {
+    if (op->getNumOperands() == 0 ||
+        isa<ReshardOp, ProductOpInterface, EmbeddingOp>(op))
+      return {};
+    value = op->getOperand(0);
+  }
+  return hasRole(value, Role::Param) ? cast<BlockArgument>(value) : nullptr;
 }
 
 DimTrace traceGranule(Value weight, unsigned dim) {
   int64_t granule = 1;
   while (true) {
-    DimTrace trace = traceDims({{weight, dim}}, granule);
+    DimTrace trace = traceDims({{weight, dim}}, granule, Spread::AcrossParts);
     granule *= trace.missingMultiple;
     // A granule that spans the dimension would leave it on one rank.
     if (trace.missingMultiple == 1 || granule >= getShape(weight)[dim])
@@ -27,30 +64,82 @@ DimTrace traceGranule(Value weight, unsigned dim) {
 namespace {
 
 /// Whether a traced dimension is one of an input, which arrives whole.
-bool reachesInput(func::FuncOp func, const DimTrace &trace) {
-  return llvm::any_of(trace.chunks.keys(), [&](DimTrace::Dim dim) {
-    auto argument = dyn_cast<BlockArgument>(dim.first);
-    return argument &&
-           getArgumentPort(func, argument.getArgNumber()).role == Role::Input;
+bool reachesInput(const DimTrace &trace) {
+  return llvm::any_of(trace.chunks.keys(), [](DimTrace::Dim dim) {
+    return hasRole(dim.first, Role::Input);
   });
+}
+
+/// Whether a traced dimension is the depth of a head, which no rank can cut. So
+/// it is for the projections of a single key head.
+bool reachesDepth(const DimTrace &trace) {
+  return llvm::any_of(trace.chunks.keys(), [](DimTrace::Dim dim) {
+    return dim.second == AttentionOp::kDepth &&
+           llvm::any_of(dim.first.getUsers(), llvm::IsaPred<AttentionOp>);
+  });
+}
+
+bool dependsOnInput(Value value) {
+  SetVector<Value> sources;
+  sources.insert(value);
+  // The set grows as the loop goes.
+  for (size_t next = 0; next < sources.size(); ++next)
+    if (Operation *op = sources[next].getDefiningOp())
+      sources.insert_range(getAllOperands(op));
+  return llvm::any_of(
+      sources, [](Value source) { return hasRole(source, Role::Input); });
+}
+
+/// Splits the tokens' embedding over the vocabulary, and a head that is tied to
+/// it likewise. Each table that is split costs a sum over ranks, so those of
+/// positions and segments stay whole.
+void splitVocabulary(ArrayRef<Operation *> layers, Styles &styles) {
+  auto getTied = [&](Operation *embedding) {
+    BlockArgument table = findParam(getWeight(embedding).get());
+    return llvm::filter_to_vector(layers, [&](Operation *layer) {
+      return table && !isa<EmbeddingOp>(layer) &&
+             findParam(getWeight(layer).get()) == table;
+    });
+  };
+  auto candidates = llvm::filter_to_vector(layers, [](Operation *layer) {
+    auto embedding = dyn_cast<EmbeddingOp>(layer);
+    return embedding && dependsOnInput(embedding.getIds());
+  });
+  if (candidates.empty())
+    return;
+  auto getClaim = [&](Operation *embedding) {
+    return std::pair(!getTied(embedding).empty(),
+                     getShape(getWeight(embedding).get()).front());
+  };
+  Operation *tokens = *llvm::max_element(
+      candidates, [&](auto *a, auto *b) { return getClaim(a) < getClaim(b); });
+  styles.embeddings.try_emplace(describeOrigin(tokens), Style::Rowwise);
+  for (Operation *head : getTied(tokens))
+    styles.linears.try_emplace(describeOrigin(head), Style::Colwise);
 }
 
 /// If `first`'s output features can stay split until later layers sum over
 /// them, makes all layers that produce them colwise and those rowwise.
-void tryPairing(func::FuncOp func, ProductOpInterface first, StyleMap &styles) {
+void tryPairing(ArrayRef<Operation *> layers, ProductOpInterface first,
+                StyleMap &styles) {
   DimTrace trace = traceGranule(first.getRhs(), 0);
-  if (trace.isBlocked || reachesInput(func, trace))
+  if (reachesDepth(trace))
+    styles[first.getLayer()] = Style::Replicated;
+  if (trace.isBlocked || reachesInput(trace))
     return;
 
   StyleMap pair;
   bool hasRowwise = false;
-  for (ProductOpInterface op : getForwardProducts(func)) {
+  for (Operation *layer : layers) {
     for (Style style : {Style::Colwise, Style::Rowwise}) {
-      if (!trace.chunks.contains({op.getRhs(), getWeightDim(style)}))
+      if (!trace.chunks.contains(
+              {getWeight(layer).get(), getWeightDim(layer, style)}))
         continue;
-      // Layers that read and write it in turn mark a residual stream.
-      if (styles.contains(op.getLayer()) ||
-          pair.try_emplace(op.getLayer(), style).first->second != style ||
+      // An embedding, or layers that read and write it in turn, mark a residual
+      // stream.
+      std::string name = describeOrigin(layer);
+      if (isa<EmbeddingOp>(layer) || styles.contains(name) ||
+          pair.try_emplace(name, style).first->second != style ||
           (hasRowwise && style == Style::Colwise))
         return;
       hasRowwise |= style == Style::Rowwise;
@@ -61,24 +150,31 @@ void tryPairing(func::FuncOp func, ProductOpInterface first, StyleMap &styles) {
       styles[entry.getKey()] = entry.getValue();
 }
 
-StyleMap findStyles(ModuleOp module) {
-  StyleMap styles;
-  for (auto func : module.getOps<func::FuncOp>())
-    for (ProductOpInterface op : getForwardProducts(func))
-      if (!styles.contains(op.getLayer()))
-        tryPairing(func, op, styles);
+Styles findStyles(ModuleOp module) {
+  Styles styles;
+  for (auto func : module.getOps<func::FuncOp>()) {
+    SmallVector<Operation *> layers = getLayers(func);
+    splitVocabulary(layers, styles);
+    for (Operation *layer : layers)
+      if (auto product = dyn_cast<ProductOpInterface>(layer);
+          product && !styles.linears.contains(product.getLayer()))
+        tryPairing(layers, product, styles.linears);
+  }
   // On its own a layer is colwise, which needs no sum over ranks.
   for (StringRef layer : getLayerNames(module))
-    styles.try_emplace(layer, Style::Colwise);
+    styles.linears.try_emplace(layer, Style::Colwise);
   return styles;
 }
 
 } // namespace
 
-FailureOr<StyleMap> chooseStyles(ModuleOp module, StringRef plan) {
+FailureOr<Styles> chooseStyles(ModuleOp module, StringRef plan) {
   if (plan.trim() == "auto")
     return findStyles(module);
 
+  SetVector<StringRef> names(llvm::from_range, getLayerNames(module));
+  module.walk([&](EmbeddingOp op) { names.insert(op.getLayer()); });
+  Location nowhere = UnknownLoc::get(module.getContext());
   StyleMap styles;
   for (StringRef item : splitList(plan)) {
     auto [pattern, name] = item.rsplit('=');
@@ -88,16 +184,17 @@ FailureOr<StyleMap> chooseStyles(ModuleOp module, StringRef plan) {
                      .Case("replicated", Style::Replicated)
                      .Default(std::nullopt);
     if (!style)
-      return emitError(UnknownLoc::get(module.getContext()))
+      return emitError(nowhere)
              << "plan: '" << item
              << "' is not LAYERS=colwise, LAYERS=rowwise or LAYERS=replicated";
-    auto layers = matchLayers(module, pattern.trim(), "plan");
+    auto layers =
+        matchLayers(names.getArrayRef(), pattern.trim(), "plan", nowhere);
     if (failed(layers))
       return failure();
     for (StringRef layer : *layers)
       styles[layer] = *style;
   }
-  return styles;
+  return Styles{styles, styles};
 }
 
 } // namespace mlir::fp8

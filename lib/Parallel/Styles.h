@@ -7,19 +7,34 @@
 
 namespace mlir::fp8 {
 
+/// Colwise splits a layer's output features, and rowwise what it sums over: the
+/// input features, or an embedding's vocabulary.
 enum class Style { Replicated, Colwise, Rowwise };
 
-/// A layer that is not in the map is replicated.
 using StyleMap = llvm::StringMap<Style>;
 
+/// By name; a layer that is missing is replicated. An embedding may share its
+/// name with the linear layer that is tied to it.
+struct Styles {
+  StyleMap linears, embeddings;
+
+  /// That of a forward product or an embedding.
+  Style of(Operation *layer) const;
+};
+
 /// Reads a plan: "auto", or a list of LAYERS=STYLE.
-FailureOr<StyleMap> chooseStyles(ModuleOp module, StringRef plan);
+FailureOr<Styles> chooseStyles(ModuleOp module, StringRef plan);
 
-/// The dimension of a [N, K] weight that `style` splits.
-inline unsigned getWeightDim(Style style) { return style == Style::Rowwise; }
+/// Whether `op` is an embedding or a forward product.
+bool isLayer(Operation *op);
+SmallVector<Operation *> getLayers(func::FuncOp func);
 
-/// The forward products of `func`, in order.
-SmallVector<ProductOpInterface> getForwardProducts(func::FuncOp func);
+/// A layer's matrix, and the dimension of it that `style` splits.
+OpOperand &getWeight(Operation *layer);
+unsigned getWeightDim(Operation *layer, Style style);
+
+/// The parameter that `value` is a cast or rearrangement of, or null.
+BlockArgument findParam(Value value);
 
 /// Traces `dim` of a weight, in the smallest chunks that keep heads and scale
 /// blocks whole wherever it leads.

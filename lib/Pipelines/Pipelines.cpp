@@ -30,6 +30,9 @@ void buildParallelize(OpPassManager &passes, const PlanOptions &options) {
 }
 
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse) {
+  if (target != "cpu" || !fuse)
+    passes.addPass(createExpandAttention());
+  passes.addPass(createFormBatchMatmuls());
   passes.addPass(createLegalizeMatmuls({target.str()}));
   passes.addPass(createHoistFrozen());
   passes.addPass(createLegalizeCollectives());

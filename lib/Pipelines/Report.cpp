@@ -89,6 +89,16 @@ void writeLayers(Json &json, ModuleOp module) {
     });
 }
 
+void writeEmbeddings(Json &json, ModuleOp module) {
+  if (auto rows = module->getAttrOfType<ArrayAttr>(attr::kEmbeddings))
+    for (auto row : rows.getAsRange<DictionaryAttr>())
+      json.object([&] {
+        for (StringRef key : {"name", "style"})
+          if (auto value = row.getAs<StringAttr>(key))
+            json.attribute(key, fixed(value));
+      });
+}
+
 } // namespace
 
 std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
@@ -118,10 +128,12 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
     json.attribute("rank_classes", program.schedules.size());
     json.attribute("rank", busiest.ranks.front());
     json.attribute("peak_bytes", getPeakBytes(module, busiest));
-    json.attribute("kernels",
-                   count(fb::Action::Launch) + count(fb::Action::Matmul));
+    json.attribute("kernels", count(fb::Action::Launch) +
+                                  count(fb::Action::Matmul) +
+                                  count(fb::Action::Attention));
     json.attribute("matmuls", count(fb::Action::Matmul));
     json.attributeArray("layers", [&] { writeLayers(json, module); });
+    json.attributeArray("embeddings", [&] { writeEmbeddings(json, module); });
     json.attributeArray("collectives",
                         [&] { writeCollectives(json, program, steps); });
     json.attributeArray("collectives_at_load", [&] {

@@ -13,18 +13,42 @@ Table &append(std::vector<std::unique_ptr<Table>> &tables) {
   return *tables.emplace_back(std::make_unique<Table>());
 }
 
+/// The runs of the whole that make up `share` of the concatenation of `runs`.
+SmallVector<Interval> takeShare(ArrayRef<Interval> runs, Interval share) {
+  return llvm::map_to_vector(runs, [&](Interval run) {
+    int64_t begin = std::clamp<int64_t>(share.begin, 0, run.size);
+    int64_t end = std::clamp<int64_t>(share.begin + share.size, 0, run.size);
+    share.begin -= run.size;
+    return Interval{run.begin + begin, end - begin};
+  });
+}
+
 /// Lists what each shard holds of a dimension, by dealing it out axis by axis.
 void describeCut(fb::CutT &cut, int64_t extent, ArrayRef<Split> splits,
                  const Mesh &mesh) {
-  SmallVector<Interval> shards{{0, extent}};
-  for (const Split &split : splits) {
-    cut.axes.push_back(*mesh.find(split.axis));
-    for (Interval outer : std::exchange(shards, {}))
+  const Split &first = splits.front();
+  SmallVector<SmallVector<Interval>> shards(mesh.getSize(first.axis));
+  for (auto [position, runs] : llvm::enumerate(shards))
+    for (auto [part, chunk] :
+         llvm::zip(first.getParts(extent), first.getParts(first.chunk)))
+      runs.push_back(takeChunk(part, chunk.size, position));
+
+  for (const Split &split : splits.drop_front())
+    for (ArrayRef<Interval> outer : std::exchange(shards, {})) {
+      Interval held{0, 0};
+      for (Interval run : outer)
+        held.size += run.size;
       for (int64_t position : llvm::seq(mesh.getSize(split.axis)))
-        shards.push_back(takeChunk(outer, split.chunk, position));
-  }
-  for (Interval shard : shards)
-    cut.ranges.emplace_back(shard.begin, shard.size);
+        shards.push_back(
+            takeShare(outer, takeChunk(held, split.chunk, position)));
+    }
+
+  for (const Split &split : splits)
+    cut.axes.push_back(*mesh.find(split.axis));
+  cut.parts = shards.front().size();
+  for (ArrayRef<Interval> runs : shards)
+    for (Interval run : runs)
+      cut.ranges.emplace_back(run.begin, run.size);
 }
 
 std::vector<uint8_t> getBytes(DenseElementsAttr elements) {
@@ -119,6 +143,9 @@ private:
     tensor.role = kFileRoles[static_cast<unsigned>(port.role)];
     tensor.dtype = getDType(port.type.getElementType());
     tensor.shape.assign(shape.begin(), shape.end());
+    if (port.aliases)
+      for (StringRef alias : port.aliases.getAsValueRange<StringAttr>())
+        tensor.aliases.push_back(alias.str());
     for (auto [dim, extent] : llvm::enumerate(shape))
       if (!sharding.getSplits(dim).empty()) {
         append(tensor.cuts).dim = dim;
@@ -179,7 +206,7 @@ private:
   }
 
   fb::Slice locate(Value value, func::FuncOp func, fb::ScheduleT &schedule) {
-    value = stripViews(value);
+    value = getStorage(value);
     int64_t bytes = getTensorBytes(getTensorType(value));
     if (auto argument = dyn_cast<BlockArgument>(value))
       return locate(getArgumentPort(func, argument.getArgNumber()), schedule);
@@ -188,7 +215,7 @@ private:
                        bytes);
     if (DenseElementsAttr elements; matchPattern(value, m_Constant(&elements)))
       return fb::Slice(fb::Space::Tensor, getConstant(elements), 0, bytes);
-    for (OpOperand *use : getUsesThroughViews(value))
+    for (OpOperand *use : getUsesOfStorage(value))
       if (isa<func::ReturnOp>(use->getOwner()))
         return locate(getResultPort(func, use->getOperandNumber()), schedule);
     // Only an empty tensor has no step that makes it.
@@ -220,6 +247,11 @@ private:
               : *schedule.entries[entryIndices[getEntryName(func)]];
       append(sequence.calls).function = schedule.functions.size();
       schedule.functions.push_back(std::move(*function));
+      if (func->hasAttr(attr::kPrepare)) {
+        llvm::StringMap<uint64_t> keys = fingerprintPrepared(func);
+        for (const auto &prepared : schedule.prepared)
+          prepared->key = keys.lookup(prepared->name);
+      }
     }
     for (auto [entry, sequence] : llvm::zip(program.entries, schedule.entries))
       if (sequence->calls.size() != 1)

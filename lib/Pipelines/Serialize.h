@@ -24,6 +24,9 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program);
 
 fb::DType getDType(Type elementType);
 
+/// The schema's `key` for each result of `prepare`, by name.
+llvm::StringMap<uint64_t> fingerprintPrepared(func::FuncOp prepare);
+
 /// Describes the steps of `func`. `locate` gives the place of any tensor in it.
 FailureOr<std::unique_ptr<fb::FunctionT>>
 describeFunction(func::FuncOp func,

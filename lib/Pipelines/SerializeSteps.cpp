@@ -63,7 +63,8 @@ public:
   void write(Operation *op) {
     label = describeOrigin(op);
     TypeSwitch<Operation *>(op)
-        .Case<LaunchOp, ScaledMatmulOp, PackOp, CopyOp>([&](auto step) {
+        .Case<LaunchOp, ScaledMatmulOp, BatchMatmulOp, AttentionOp, PackOp,
+              CopyOp>([&](auto step) {
           unawaitedCompute = add(describe(step), fb::Stream::Compute);
         })
         .Case([&](CollectiveOpInterface collective) {
@@ -113,6 +114,8 @@ private:
     launch.kernel = kernelIndices.lookup(op.getKernel().getLeafReference());
     launch.args =
         locateAll(llvm::concat<Value>(op.getInputs(), op.getResults()));
+    for (Value result : op.getResults())
+      launch.result_dtypes.push_back(getDTypeOf(result));
     return launch;
   }
 
@@ -141,6 +144,47 @@ private:
     matmul.result = locateIfAny(op);
     matmul.result_dtype = getDTypeOf(op);
     return matmul;
+  }
+
+  fb::MatmulT describe(BatchMatmulOp op) const {
+    fb::MatmulT matmul;
+    matmul.batch = getShape(op)[0];
+    matmul.m = getShape(op)[1];
+    matmul.n = getShape(op)[2];
+    matmul.k = getShape(op.getLhs())[2];
+    matmul.lhs = describe(Scaled{op.getLhs()});
+    matmul.rhs = describe(Scaled{op.getRhs()});
+    matmul.result = locateIfAny(op);
+    matmul.result_dtype = getDTypeOf(op);
+    return matmul;
+  }
+
+  fb::AttentionT describe(AttentionOp op) const {
+    fb::AttentionT attention;
+    ArrayRef<int64_t> query = getShape(op.getQuery());
+    ArrayRef<int64_t> value = getShape(op.getValue());
+    attention.batch = query[op.kBatch];
+    attention.queries = query[op.kTokens];
+    attention.heads = query[op.kHeads];
+    attention.depth = query[op.kDepth];
+    attention.keys = value[op.kTokens];
+    attention.key_heads = value[op.kHeads];
+    attention.value_depth = value[op.kDepth];
+    attention.dtype = getDTypeOf(op);
+    attention.query = locateIfAny(op.getQuery());
+    attention.key = locateIfAny(op.getKey());
+    attention.value = locateIfAny(op.getValue());
+    attention.result = locateIfAny(op);
+    attention.scale = op.getScale().convertToFloat();
+    attention.causal = op.getCausal();
+    attention.window = op.getWindow().value_or(0);
+    attention.position = locateIfAny(op.getPosition());
+    if (Value mask = op.getMask()) {
+      attention.mask = locateIfAny(mask);
+      attention.mask_dtype = getDTypeOf(mask);
+      llvm::append_range(attention.mask_shape, getShape(mask));
+    }
+    return attention;
   }
 
   fb::PackMatrixT describe(PackOp op) const {

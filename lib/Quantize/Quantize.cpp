@@ -32,10 +32,10 @@ FailureOr<RecipeMap> chooseRecipes(ModuleOp module, StringRef recipes,
     return success();
   };
 
-  SmallVector<StringRef> items = splitList(recipes);
+  SmallVector<StringRef> all = getLayerNames(module),
+                         items = splitList(recipes);
   bool hasDefault = !items.empty() && !items.front().contains('=');
-  if (failed(choose(getLayerNames(module),
-                    hasDefault ? items.front() : "tensorwise")))
+  if (failed(choose(all, hasDefault ? items.front() : "tensorwise")))
     return failure();
   for (StringRef item : ArrayRef(items).drop_front(hasDefault)) {
     if (!item.contains('='))
@@ -43,12 +43,12 @@ FailureOr<RecipeMap> chooseRecipes(ModuleOp module, StringRef recipes,
                             << "' comes after the first, so it needs the form "
                                "LAYERS=RECIPE";
     auto [pattern, name] = item.rsplit('=');
-    if (failed(
-            choose(matchLayers(module, pattern.trim(), "recipe"), name.trim())))
+    if (failed(choose(matchLayers(all, pattern.trim(), "recipe", loc),
+                      name.trim())))
       return failure();
   }
   for (StringRef pattern : splitList(skip))
-    if (failed(choose(matchLayers(module, pattern, "skip"), "none")))
+    if (failed(choose(matchLayers(all, pattern, "skip", loc), "none")))
       return failure();
   return chosen;
 }
@@ -124,7 +124,7 @@ struct Quantize : impl::QuantizeBase<Quantize> {
       for (auto op : func.getOps<LinearOp>()) {
         const Recipe &chosen = *recipes->lookup(op.getLayer());
         const Recipe::Operands &schemes = chosen[op.getProduct()];
-        reportLayer(module, op.getLayer(), "recipe", chosen.name);
+        reportLayer(op, "recipe", chosen.name);
         if (isLocal(func) && schemes.lhs && Mesh::of(module).getNumRanks() > 1)
           reportNote(op, "it was partitioned before it was quantized, so each "
                          "rank scales its own shards");

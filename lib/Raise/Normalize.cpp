@@ -5,6 +5,7 @@
 #include "fp8/Dialect/Builders.h"
 #include "fp8/Passes.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::fp8 {
@@ -67,6 +68,19 @@ LogicalResult regroupReshape(tensor::ReshapeOp op, PatternRewriter &rewriter) {
     return failure();
   LocBuilder b(op.getLoc(), rewriter);
   rewriter.replaceOp(op, createReshape(b, op.getSource(), getShape(op)));
+  return success();
+}
+
+LogicalResult mergeTransposes(linalg::TransposeOp op,
+                              PatternRewriter &rewriter) {
+  auto first = op.getInput().getDefiningOp<linalg::TransposeOp>();
+  if (!first || !op.hasPureTensorSemantics() ||
+      !isStatic(first.getInput().getType()))
+    return failure();
+  LocBuilder b(op.getLoc(), rewriter);
+  rewriter.replaceOp(op, createPermute(b, first.getInput(),
+                                       applyPermutation(first.getPermutation(),
+                                                        op.getPermutation())));
   return success();
 }
 
@@ -133,6 +147,7 @@ struct Normalize : impl::NormalizeBase<Normalize> {
         .add(fillWithConstant)
         .add(decomposeSoftmax)
         .add(regroupReshape)
+        .add(mergeTransposes)
         .add<DropUnreadInits, SinkScalars>(&getContext());
     FrozenRewritePatternSet frozen(std::move(patterns));
     for (auto func : getOperation().getOps<func::FuncOp>())

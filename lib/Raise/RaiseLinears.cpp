@@ -33,7 +33,7 @@ std::optional<std::string> findLayer(Value value) {
   }
   Operation *op = value.getDefiningOp();
   auto structured = dyn_cast<linalg::LinalgOp>(op);
-  if (isa<ProductOpInterface>(op) ||
+  if (isa<ProductOpInterface, EmbeddingOp>(op) ||
       (structured && structured.getNumReductionLoops() > 0))
     return std::nullopt;
   SetVector<Value> sources;
@@ -62,21 +62,6 @@ Access lookThrough(linalg::LinalgOp user, OpOperand *operand, bool broadcasts) {
               in.compose(inversePermutation(out)).compose(access.map)};
   }
   return access;
-}
-
-/// Whether the body sums the products of its two inputs, perhaps widened.
-bool isContraction(linalg::LinalgOp op) {
-  std::optional<Fold> fold = matchFold(op);
-  auto product = fold ? fold->term.getDefiningOp<arith::MulFOp>() : nullptr;
-  if (!product || fold->kind != arith::AtomicRMWKind::addf ||
-      op.getNumDpsInputs() != 2)
-    return false;
-  return llvm::all_of(op.getRegionInputArgs(), [&](Value argument) {
-    return llvm::any_of(product->getOperands(), [&](Value factor) {
-      auto widen = factor.getDefiningOp<arith::ExtFOp>();
-      return (widen ? widen.getIn() : factor) == argument;
-    });
-  });
 }
 
 /// The dimensions of `map` that `loops` index, in the order of `loops`.
@@ -253,10 +238,11 @@ struct RaiseLinears : impl::RaiseLinearsBase<RaiseLinears> {
         if (failed(applyPatternsGreedily(func, patterns)))
           return signalPassFailure();
       for (auto op : func.getOps<linalg::LinalgOp>())
-        if (linalg::isaContractionOpInterface(op))
+        if (linalg::isaContractionOpInterface(op) &&
+            llvm::any_of(op.getDpsInputs(), findLayer))
           reportNote(op, op->getName().getStringRef() +
-                             " is no linear layer; it runs unquantized, as a "
-                             "generated kernel. A layer has one fp8.param "
+                             " reads a weight but is no linear layer, so it "
+                             "runs unquantized. A layer has one fp8.param "
                              "matrix as an operand");
     }
   }

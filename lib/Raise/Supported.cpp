@@ -146,7 +146,7 @@ LogicalResult checkBody(func::FuncOp func) {
       }
     }
     if (isa<CollectiveOpInterface, AxisIndexOp, AllSliceOp, ViewOp, PackOp,
-            CopyOp, LaunchOp, WaitOp>(op))
+            BatchMatmulOp, CopyOp, LaunchOp, WaitOp>(op))
       func->setAttr(attr::kLocal, UnitAttr::get(func.getContext()));
     return WalkResult::advance();
   });

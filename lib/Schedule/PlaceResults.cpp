@@ -15,27 +15,51 @@ namespace mlir::fp8 {
 
 namespace {
 
-/// Whether `step` may overwrite `state`. A collective may still be reading it
-/// until the copies at the function's end, which wait for all.
-bool isDeadAt(Value state, Operation *step) {
-  return llvm::all_of(getUsesThroughViews(state), [&](OpOperand *use) {
+/// Whether `step` may overwrite what `uses` read. A collective may still be
+/// reading it until the copies at the function's end, which wait for all.
+bool isDeadAt(ArrayRef<OpOperand *> uses, Operation *step) {
+  return llvm::all_of(uses, [&](OpOperand *use) {
     return use->getOwner()->isBeforeInBlock(step) &&
            (isa<CopyOp>(step) || !isa<CollectiveOpInterface>(use->getOwner()));
   });
 }
 
+/// Gives a launch a copy to overwrite, unless the tensor is an intermediate or
+/// state that gets a next value, and is of no further use.
+void protectOverwritten(LaunchOp launch, const DenseSet<Value> &replacedState) {
+  OpOperand &target = launch.getOverwrittenMutable()[0];
+  Value tensor = stripViews(target.get());
+  SmallVector<OpOperand *> others = getUsesThroughViews(tensor);
+  llvm::erase(others, &target);
+  bool isWritable = tensor.getDefiningOp() ? isStep(tensor.getDefiningOp())
+                                           : replacedState.contains(tensor);
+  if (isWritable && isDeadAt(others, launch))
+    return;
+  OpBuilder b(launch);
+  target.set(CopyOp::create(b, launch.getLoc(), target.get()));
+}
+
 void placeResults(func::FuncOp func) {
   Operation *terminator = func.front().getTerminator();
+  auto oldStates = llvm::map_to_vector(
+      llvm::seq(func.getNumResults()), [&](unsigned index) -> Value {
+        return findOldState(func, getResultPort(func, index));
+      });
+  DenseSet<Value> replacedState(llvm::from_range, oldStates);
+  for (auto launch : func.getOps<LaunchOp>())
+    if (launch.getOverwritten())
+      protectOverwritten(launch, replacedState);
+
   DenseSet<Value> placed;
   SmallVector<OpOperand *> outputs, states;
-  for (OpOperand &result : terminator->getOpOperands()) {
-    Value value = stripViews(result.get());
-    Value oldState =
-        findOldState(func, getResultPort(func, result.getOperandNumber()));
+  for (auto [result, oldState] :
+       llvm::zip(terminator->getOpOperands(), oldStates)) {
+    Value value = getStorage(result.get());
     Operation *step = value.getDefiningOp();
     if (value == oldState || getNumElements(value) == 0)
       continue;
-    if (!step || !isStep(step) || (oldState && !isDeadAt(oldState, step)) ||
+    if (!step || !isStep(step) ||
+        (oldState && !isDeadAt(getUsesOfStorage(oldState), step)) ||
         !placed.insert(value).second)
       (oldState ? states : outputs).push_back(&result);
   }
@@ -46,7 +70,7 @@ void placeResults(func::FuncOp func) {
     result->set(CopyOp::create(b, terminator->getLoc(), result->get()));
   };
   for (OpOperand *result : states)
-    if (isa<BlockArgument>(stripViews(result->get())))
+    if (isa<BlockArgument>(getStorage(result->get())))
       copy(result);
   llvm::for_each(outputs, copy);
   llvm::for_each(states, copy);

@@ -48,11 +48,11 @@ SmallVector<Allocation> findAllocations(func::FuncOp func) {
           llvm::alignTo(getTensorBytes(getTensorType(result)), kAlignment);
       Allocation allocation{result, bytes, starts[&op], ends[&op]};
       bool isReturned = false;
-      for (OpOperand *use : getUsesThroughViews(result)) {
+      for (OpOperand *use : getUsesOfStorage(result)) {
         isReturned |= isa<func::ReturnOp>(use->getOwner());
         allocation.last = std::max(allocation.last, ends[use->getOwner()]);
       }
-      if (!isReturned)
+      if (!isReturned && getStorage(result) == result)
         allocations.push_back(allocation);
     }
   }

@@ -152,6 +152,23 @@ class Graph:
                   %r = arith.mulf %silu, %b : $E"""
         return self.linear(self.map(body, self.linear(x, w1), self.linear(x, w2)), out_proj)
 
+    def embedding(self, name, table, ids):
+        text = f'fp8.embedding "{name}" {table}, {ids} : ({types([table, ids])}) -> $T'
+        return self.op(text, (*ids.shape, table.shape[1]), table.dtype)
+
+    def attention(self, q, k, v, scale, mask=None, position=None, causal=False, window=None):
+        text = f"fp8.attention {names([q, k, v])}"
+        text += f" mask {mask}" * bool(mask) + f" at {position}" * bool(position)
+        options = f"scale = {scale} : f32" + ", causal" * causal
+        options += f", window = {window}" * bool(window)
+        operands = types(filter(None, [q, k, v, mask, position]))
+        shape = (*q.shape[:3], v.shape[3])
+        return self.op(f"{text} {{{options}}} : ({operands}) -> $T", shape, q.dtype)
+
+    def overwrite(self, x, update, dim, position):
+        text = f"fp8.overwrite {x} with {update} dim {dim} at {position}"
+        return self.op(f"{text} : ({types([x, update, position])}) -> $T", x.shape, x.dtype)
+
     def scales(self, x, fmt, block, rule="exact"):
         """The scales that quantize and that dequantize."""
         pairs = zip(x.shape, block, strict=True)

@@ -38,6 +38,9 @@ struct Fold {
 /// Nothing unless the order of the reduction is free.
 std::optional<Fold> matchFold(linalg::LinalgOp op);
 
+/// Whether the body sums the products of its two inputs, perhaps widened.
+bool isContraction(linalg::LinalgOp op);
+
 /// The results that depend on weights alone, and are worth computing once.
 /// The answer depends on no shape, so all classes of ranks agree on it.
 DenseSet<Value> findFrozenValues(func::FuncOp func);
@@ -52,12 +55,23 @@ struct DimTrace {
   bool isBlocked = false;
   /// If not 1, a chunk this many times larger would spread further.
   int64_t missingMultiple = 1;
+  /// The ratio in which slices cut up the seed's dimension, or null.
+  DenseI64ArrayAttr parts;
 
   /// The first dimension of `value` that was reached.
   std::optional<unsigned> findDim(Value value) const;
 };
 
-DimTrace traceDims(ArrayRef<DimTrace::Dim> seeds, int64_t chunk);
+enum class Spread {
+  /// Only from operands to results.
+  Forwards,
+  BothWays,
+  /// Also between a fused layer's output and the slices that cut it into parts.
+  AcrossParts
+};
+
+DimTrace traceDims(ArrayRef<DimTrace::Dim> seeds, int64_t chunk,
+                   Spread spread = Spread::BothWays);
 
 /// Follows dimension 0 of the inputs, cut into `groups` as torch.chunk does.
 DimTrace traceBatch(func::FuncOp func, int64_t groups);

@@ -85,6 +85,10 @@ def Fp8_ShardingAttr : AttrDef<Fp8_Dialect, "Sharding"> {
     are left, so shards may be uneven or empty. A later axis splits what an
     earlier one dealt out. Without a number, the chunk is `torch.chunk`'s.
 
+    A fused layer concatenates several outputs, such as q, k and v.
+    `tp:640 parts [3, 1, 1]` cuts the dimension, and each chunk, in that ratio: a
+    rank holds its 384 elements of q, then its 128 of k, then its 128 of v.
+
     A trailing `sum {...}` or `max {...}` says that ranks along those axes hold
     partial values. Along any other axis they hold equal copies.
 
@@ -97,6 +101,8 @@ def Fp8_ShardingAttr : AttrDef<Fp8_Dialect, "Sharding"> {
     - (C1) It has one entry for each dimension of its tensor.
     - (C2) Every axis is in the mesh, and appears once.
     - (C3) Each axis's chunks cover what it splits.
+    - (C4) Only a dimension's first axis has parts, whose sum divides both the
+      dimension and the chunk.
   }];
   let parameters = (ins
     "unsigned":$rank,
@@ -121,7 +127,7 @@ def Fp8_ShardingAttr : AttrDef<Fp8_Dialect, "Sharding"> {
     bool isPartial() const { return !getPartialAxes().empty(); }
     ShardingAttr withoutPartial() const;
 
-    /// Checks C1 to C3 for a tensor of `shape`.
+    /// Checks C1 to C4 for a tensor of `shape`.
     LogicalResult verifyFor(ArrayRef<int64_t> shape, const Mesh &mesh,
                             function_ref<InFlightDiagnostic()> emitError) const;
 

@@ -20,6 +20,7 @@ struct Access {
 };
 
 Value createIndex(LocBuilder &b, int64_t value);
+Value createF32(LocBuilder &b, float value);
 Value createEmpty(LocBuilder &b, RankedTensorType type);
 Value createFill(LocBuilder &b, ArrayRef<int64_t> shape, TypedAttr value);
 
@@ -30,6 +31,9 @@ Value createMap(LocBuilder &b, RankedTensorType type, ArrayRef<Access> inputs,
 /// Folds `input` into `init` over the dimensions in `reduced`.
 Value createReduce(LocBuilder &b, Value input, Value init,
                    ArrayRef<int64_t> reduced, arith::AtomicRMWKind kind);
+
+/// Converts a tensor between float types.
+Value convertElements(LocBuilder &b, Value tensor, Type elementType);
 
 /// The type of `like`, be it scalar or shaped, with other elements.
 Type withElements(Value like, Type element);
@@ -53,6 +57,9 @@ Value createPermute(LocBuilder &b, Value input, ArrayRef<int64_t> permutation);
 Value createView(LocBuilder &b, Value input, ArrayRef<int64_t> shape);
 Value createTranspose(LocBuilder &b, Value input,
                       ArrayRef<int64_t> permutation);
+
+/// `run` of one dimension, and all of the others.
+Value createSlice(LocBuilder &b, Value input, unsigned dim, Interval run);
 
 /// Appends zeros, or drops elements, at the end of each dimension.
 Value createPad(LocBuilder &b, Value input, ArrayRef<int64_t> shape);

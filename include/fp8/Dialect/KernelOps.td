@@ -54,22 +54,52 @@ def Fp8_PackOp : Fp8_Op<"pack", [
   let hasVerifier = 1;
 }
 
+def Fp8_BatchMatmulOp : Fp8_Op<"batch_matmul", [
+    Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {
+  let summary = "Independent products lhs·rhsᵀ, for the target's library";
+  let description = [{
+    Sums accumulate in f32, and round once.
+
+    ```mlir
+    %scores = fp8.batch_matmul %q, %k
+        : (tensor<6x16x64xbf16>, tensor<6x32x64xbf16>) -> tensor<6x16x32xf32>
+    ```
+
+    Constraints:
+    - (C1) It takes [B, M, K] and [B, N, K] to [B, M, N], and no extent is 0.
+    - (C2) The result has the operands' element type, or f32.
+  }];
+  let arguments = (ins Fp8_Wide:$lhs, Fp8_Wide:$rhs);
+  let results = (outs Fp8_Wide:$result);
+  let assemblyFormat =
+      "$lhs `,` $rhs attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Fp8_LaunchOp : Fp8_Op<"launch", [
-    Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+    Pure, AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a generated kernel";
   let description = [{
     ```mlir
     %q = fp8.launch @kernels::@cast(%x) : (tensor<8x32xf32>) -> tensor<8x32xf8E4M3FN>
     ```
 
+    With `over`, the kernel writes only some of its one result, and the rest is
+    that tensor's. Once a function is scheduled, the two share their memory.
+
     Constraints:
     - (C1) The kernel takes the inputs and then the results, as flat memrefs.
+    - (C2) `over` needs one result, of its own type.
   }];
-  let arguments = (ins SymbolRefAttr:$kernel, Variadic<Fp8_Tensor>:$inputs);
+  let arguments = (ins SymbolRefAttr:$kernel, Variadic<Fp8_Tensor>:$inputs,
+                       Optional<Fp8_Tensor>:$overwritten);
   let results = (outs Variadic<Fp8_Tensor>:$results);
   let assemblyFormat = [{
-    $kernel `(` $inputs `)` attr-dict `:` functional-type(operands, results)
+    $kernel `(` $inputs `)` (`over` $overwritten^ `:` type($overwritten))?
+    attr-dict `:` functional-type($inputs, results)
   }];
+  let hasVerifier = 1;
 }
 
 def Fp8_WaitOp : Fp8_Op<"wait", [MemoryEffects<[MemWrite]>]> {

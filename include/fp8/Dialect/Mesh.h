@@ -7,6 +7,13 @@
 
 namespace mlir::fp8 {
 
+struct Interval {
+  int64_t begin;
+  int64_t size;
+
+  auto operator<=>(const Interval &) const = default;
+};
+
 /// One mesh axis dealing out one dimension, `chunk` elements to a rank.
 struct Split {
   static constexpr int64_t kOmitted = 0;
@@ -14,17 +21,21 @@ struct Split {
   unsigned dim;
   StringAttr axis;
   int64_t chunk;
+  /// If not null, the ratio in which the dimension and each chunk are cut. A
+  /// rank holds its chunk of each part in turn: as much as it would without.
+  DenseI64ArrayAttr parts = {};
+
+  /// The sum of `parts`, of which the dimension and the chunk are multiples.
+  int64_t getPartsSum() const;
+  /// Where each part lies among `extent` elements: the whole, a chunk or a
+  /// shard.
+  SmallVector<Interval> getParts(int64_t extent) const;
 
   bool operator==(const Split &) const = default;
   // NOLINTNEXTLINE(readability-identifier-naming): found by llvm::hash_combine.
   friend llvm::hash_code hash_value(const Split &split) {
-    return llvm::hash_combine(split.dim, split.axis, split.chunk);
+    return llvm::hash_combine(split.dim, split.axis, split.chunk, split.parts);
   }
-};
-
-struct Interval {
-  int64_t begin;
-  int64_t size;
 };
 
 /// The chunk that torch.chunk picks for `extent` elements, moved in whole
@@ -61,7 +72,8 @@ public:
   int64_t getSize(StringRef axis) const;
   int64_t getPosition(StringRef axis, int64_t rank) const;
 
-  /// What `rank` holds of a dimension after `splits`.
+  /// What `rank` holds of a dimension after `splits`. With parts, only the size
+  /// has a meaning.
   Interval getInterval(int64_t extent, ArrayRef<Split> splits,
                        int64_t rank) const;
 

@@ -76,6 +76,11 @@ bool isContracted(Product product, bool isLhs, unsigned dim, unsigned rank);
 Value stripViews(Value value);
 SmallVector<OpOperand *> getUsesThroughViews(Value value);
 
+/// The same two for scheduled functions, in which a launch's result is also the
+/// memory of the tensor that it overwrites.
+Value getStorage(Value value);
+SmallVector<OpOperand *> getUsesOfStorage(Value value);
+
 /// Whether the runtime executes `op` as it stands.
 bool isStep(Operation *op);
 

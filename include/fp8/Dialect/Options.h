@@ -13,10 +13,11 @@ SmallVector<StringRef> splitList(StringRef list);
 /// The names of a module's linear layers, in order of first use.
 SmallVector<StringRef> getLayerNames(ModuleOp module);
 
-/// The layers of `module` that `pattern` names or matches as a glob. It is an
-/// error, blamed on `option`, if there are none.
-FailureOr<SmallVector<StringRef>>
-matchLayers(ModuleOp module, StringRef pattern, StringRef option);
+/// Those of `layers` that `pattern` names or matches as a glob. It is an error,
+/// blamed on `option`, if there are none.
+FailureOr<SmallVector<StringRef>> matchLayers(ArrayRef<StringRef> layers,
+                                              StringRef pattern,
+                                              StringRef option, Location loc);
 
 struct Target {
   /// 89 for sm_89, and so on; 0 for the CPU.

@@ -22,6 +22,8 @@ constexpr StringLiteral kParam = "fp8.param";
 constexpr StringLiteral kState = "fp8.state";
 constexpr StringLiteral kPrepared = "fp8.prepared";
 constexpr StringLiteral kFrozen = "fp8.frozen";
+/// Other names under which a file may hold a weight or state.
+constexpr StringLiteral kAliases = "fp8.aliases";
 /// Also on ops, as an array with one sharding for each result.
 constexpr StringLiteral kSharding = "fp8.sharding";
 /// The whole shape of a local tensor. By default, all shards are equal.
@@ -56,6 +58,7 @@ constexpr StringLiteral kScratchBytes = "fp8.scratch_bytes";
 // On the module.
 constexpr StringLiteral kTarget = "fp8.target";
 constexpr StringLiteral kLayers = "fp8.layers";
+constexpr StringLiteral kEmbeddings = "fp8.embeddings";
 constexpr StringLiteral kNotes = "fp8.notes";
 } // namespace attr
 
@@ -81,6 +84,8 @@ struct Port {
   ShardingAttr sharding;
   /// Null if the function does not state it.
   DenseI64ArrayAttr statedShape;
+  /// Null if there are none.
+  ArrayAttr aliases;
 
   /// The shape of the whole tensor, for a local function's port.
   SmallVector<int64_t> getWholeShape(const Mesh &mesh) const;
@@ -112,9 +117,9 @@ int64_t getTensorBytes(RankedTensorType type);
 MemRefType getBufferType(RankedTensorType type);
 int64_t getBufferBytes(MemRefType type);
 
-/// Records `value` under `key` in a layer's row of the report.
-void reportLayer(ModuleOp module, StringRef layer, StringRef key,
-                 StringRef value);
+/// Records `value` under `key` in the report's row for the layer of `op`, which
+/// is a product or an embedding.
+void reportLayer(Operation *op, StringRef key, StringRef value);
 
 /// Names in the report a slower route that `op` had to take.
 void reportNote(Operation *op, const Twine &note);

@@ -8,6 +8,9 @@
 //   [4, 64] to [256]    [f/64, f] -> [f]
 //   amax, block 128     [f] -> [f/128]               f combines by max
 //
+// A slice's dimension is a window on its factor. It follows a split only if it
+// is one of that split's parts.
+//
 // A split that lands on no dimension of an operand leaves it replicated. One
 // that lands on no dimension of a result leaves it partial, which needs the
 // factor to have a combiner.
@@ -17,6 +20,7 @@
 #ifndef FP8_DIALECT_SHARDINGRULE_H
 #define FP8_DIALECT_SHARDINGRULE_H
 
+#include "fp8/Dialect/Mesh.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/IR/Operation.h"
 
@@ -28,6 +32,9 @@ struct ShardingRule {
   struct Factor {
     int64_t size;
     std::optional<Combiner> combiner;
+    /// Whether the op computes with positions along it, so that a rank's share
+    /// must be one run, without parts.
+    bool isPositional = false;
   };
 
   struct Dim {
@@ -37,6 +44,8 @@ struct ShardingRule {
     int factor = kWhole;
     /// How many of the factor's elements one of this dimension's spans.
     int64_t unit = 1;
+    /// The factor's elements that it spans, if not all.
+    std::optional<Interval> window;
   };
   using Dims = SmallVector<Dim, 4>;
 

@@ -92,3 +92,8 @@ func.func private @layers() attributes {fp8.layers = ["w"]}
 
 // expected-error @+1 {{'fp8.notes' cannot be}}
 func.func private @notes() attributes {fp8.notes = [1]}
+
+// -----
+
+// expected-error @+1 {{'fp8.aliases' cannot be "v"}}
+func.func private @one_alias(tensor<8xf32> {fp8.param = "w", fp8.aliases = "v"})

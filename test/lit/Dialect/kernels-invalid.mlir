@@ -90,3 +90,28 @@ func.func @parallel_c2_count(%x: f32) {
   }
   return
 }
+
+// -----
+
+func.func @batch_matmul_c1(%a: tensor<2x4x8xf32>, %b: tensor<2x8x4xf32>) {
+  // expected-error @+1 {{cannot multiply}}
+  %y = fp8.batch_matmul %a, %b : (tensor<2x4x8xf32>, tensor<2x8x4xf32>) -> tensor<2x4x4xf32>
+  return
+}
+
+// -----
+
+func.func @batch_matmul_c2(%a: tensor<2x4x8xf16>) {
+  // expected-error @+1 {{cannot round its sums to 'bf16'}}
+  %y = fp8.batch_matmul %a, %a : (tensor<2x4x8xf16>, tensor<2x4x8xf16>) -> tensor<2x4x4xbf16>
+  return
+}
+
+// -----
+
+func.func private @kernel(memref<8xf32>)
+func.func @launch_c2(%x: tensor<4xf32>) {
+  // expected-error @+1 {{overwrites 'tensor<4xf32>', which must be its one result}}
+  %y = fp8.launch @kernel() over %x : tensor<4xf32> : () -> tensor<8xf32>
+  return
+}

@@ -102,3 +102,39 @@ func.func @reshard_c2(%x: tensor<8xf32>) {
   %y = fp8.reshard %x to <[{}], sum {tp}> : tensor<8xf32>
   return
 }
+
+// -----
+
+fp8.mesh ["dp", "tp"] = [2, 2]
+func.func @sharding_c4_extent(%x: tensor<12xf32>) {
+  // expected-error @+1 {{multiples of 5}}
+  %y = fp8.reshard %x to <[{tp parts [4, 1]}]> : tensor<12xf32>
+  return
+}
+
+// -----
+
+fp8.mesh ["dp", "tp"] = [2, 2]
+func.func @sharding_c4_chunk(%x: tensor<12xf32>) {
+  // expected-error @+1 {{multiples of 2}}
+  %y = fp8.reshard %x to <[{tp:7 parts [1, 1]}]> : tensor<12xf32>
+  return
+}
+
+// -----
+
+fp8.mesh ["dp", "tp"] = [2, 2]
+func.func @sharding_c4_inner(%x: tensor<12xf32>) {
+  // expected-error @+1 {{the first axis of dimension 0}}
+  %y = fp8.reshard %x to <[{dp, tp parts [1, 1]}]> : tensor<12xf32>
+  return
+}
+
+// -----
+
+fp8.mesh ["dp", "tp"] = [2, 2]
+func.func @one_part(%x: tensor<12xf32>) {
+  // expected-error @+1 {{parts must be two or more positive ratios}}
+  %y = fp8.reshard %x to <[{tp parts [2]}]> : tensor<12xf32>
+  return
+}

@@ -64,3 +64,12 @@ func.func @ops_that_a_target_lacks(%x: !m, %n: tensor<4x6xi32>) -> tensor<4x6xi1
   %y = math.isinf %power : !m
   return %y : tensor<4x6xi1>
 }
+
+// CHECK-LABEL: @transposes_cancel
+// CHECK-NEXT: return %arg0
+func.func @transposes_cancel(%x: tensor<2x3x4xf32>) -> tensor<2x3x4xf32> {
+  %turned = tensor.empty() : tensor<3x4x2xf32>
+  %once = linalg.transpose ins(%x : tensor<2x3x4xf32>) outs(%turned : tensor<3x4x2xf32>) permutation = [1, 2, 0]
+  %back = linalg.transpose ins(%once : tensor<3x4x2xf32>) outs(%x : tensor<2x3x4xf32>) permutation = [2, 0, 1]
+  return %back : tensor<2x3x4xf32>
+}

@@ -21,6 +21,27 @@ func.func @state_in_place(%s: !v {fp8.state = "s"}, %t: !v {fp8.state = "t"}) ->
   return %new, %t : !v, !v
 }
 
+// CHECK-LABEL: @overwrites_state_in_place
+// CHECK-NOT: fp8.copy
+func.func @overwrites_state_in_place(%s: !v {fp8.state = "s"}) -> (!v {fp8.state = "s"}, !v) {
+  %new = fp8.launch @kernels::@map(%s) : (!v) -> !v
+  %grown = fp8.launch @kernels::@map(%new) over %s : !v : (!v) -> !v
+  %y = fp8.launch @kernels::@map(%grown) : (!v) -> !v
+  return %grown, %y : !v, !v
+}
+
+// CHECK-LABEL: @overwrites_neither_input_nor_kept_state
+// CHECK-NEXT: %[[X:.*]] = fp8.copy %arg0
+// CHECK-NEXT: over %[[X]]
+// CHECK-NEXT: %[[S:.*]] = fp8.copy %arg1
+// CHECK-NEXT: over %[[S]]
+// CHECK-NEXT: return
+func.func @overwrites_neither_input_nor_kept_state(%x: !v, %s: !v {fp8.state = "s"}, %u: !v) -> (!v, !v) {
+  %a = fp8.launch @kernels::@map(%u) over %x : !v : (!v) -> !v
+  %b = fp8.launch @kernels::@map(%u) over %s : !v : (!v) -> !v
+  return %a, %b : !v, !v
+}
+
 // CHECK-LABEL: @state_is_read_later
 // CHECK-NEXT: %[[NEW:.*]] = fp8.launch
 // CHECK-NEXT: fp8.launch
