@@ -5,5 +5,6 @@ nanobind_add_module(_runtime BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNING
   binding/Module.cpp
   binding/Program.cpp
   binding/Session.cpp
+  binding/Snapshot.cpp
   binding/Tensors.cpp)
 target_link_libraries(_runtime PRIVATE fp8rt)

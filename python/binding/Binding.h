@@ -1,7 +1,7 @@
 //===- Binding.h - The parts of fp8c._runtime -------------------*- C++ -*-===//
 
-#ifndef FP8RT_PYTHON_BINDING_BINDING_H
-#define FP8RT_PYTHON_BINDING_BINDING_H
+#ifndef FP8_PYTHON_BINDING_BINDING_H
+#define FP8_PYTHON_BINDING_BINDING_H
 
 #include "fp8rt/Runtime.h"
 
@@ -15,6 +15,7 @@ namespace nb = nanobind;
 void bindProgram(nb::module_ &module);
 void bindWeights(nb::module_ &module);
 void bindSession(nb::module_ &module);
+void bindSnapshot(nb::module_ &module);
 
 /// A tensor taken through DLPack. It keeps the tensor's memory alive.
 class Array {
@@ -39,4 +40,4 @@ struct Weights : fp8rt::Tensors {
 
 } // namespace fp8::python
 
-#endif // FP8RT_PYTHON_BINDING_BINDING_H
+#endif // FP8_PYTHON_BINDING_BINDING_H

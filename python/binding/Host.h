@@ -1,7 +1,7 @@
 //===- Host.h - Python as the host of a family of sessions ------*- C++ -*-===//
 
-#ifndef FP8RT_PYTHON_BINDING_HOST_H
-#define FP8RT_PYTHON_BINDING_HOST_H
+#ifndef FP8_PYTHON_BINDING_HOST_H
+#define FP8_PYTHON_BINDING_HOST_H
 
 #include "Binding.h"
 
@@ -70,4 +70,4 @@ private:
 
 } // namespace fp8::python
 
-#endif // FP8RT_PYTHON_BINDING_HOST_H
+#endif // FP8_PYTHON_BINDING_HOST_H

@@ -12,4 +12,5 @@ NB_MODULE(_runtime, module) {
   bindProgram(module);
   bindWeights(module);
   bindSession(module);
+  bindSnapshot(module);
 }

@@ -6,13 +6,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include <nanobind/nanobind.h>
+#include "Binding.h"
 
 #include <algorithm>
 #include <vector>
 
-namespace nb = nanobind;
-
+namespace fp8::python {
 namespace {
 
 class Snapshot {
@@ -106,3 +105,5 @@ void bindSnapshot(nb::module_ &module) {
       .def("add_length", &Snapshot::addLength)
       .def("is_current", &Snapshot::isCurrent);
 }
+
+} // namespace fp8::python

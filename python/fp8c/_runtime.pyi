@@ -1,8 +1,8 @@
 """The C API of libfp8rt, which `fp8rt.h` and docs/runtime.md describe in full."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, final
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any, Literal, Protocol, TypeAlias, final
 
 # A dense row-major tensor in host or CUDA memory: anything with `__dlpack__`, or a
 # capsule. `torch.utils.dlpack.to_dlpack(tensor)` is the fastest; a capsule serves once.
@@ -150,3 +150,12 @@ class Session:
         """Ends the family, so that its peers fail at once with `reason`."""
     @property
     def ended(self) -> bool: ...
+
+@final
+class Snapshot:
+    """Whether containers still hold the same objects."""
+
+    def add_entries(self, mapping: dict[Any, Any], keys: set[Any], /) -> None: ...
+    def add_items(self, items: list[Any], /) -> None: ...
+    def add_length(self, container: Sized, /) -> None: ...
+    def is_current(self) -> bool: ...

@@ -113,8 +113,8 @@ void FiniteCheck::run(const fb::Step &step, const Command &command,
   for (size_t index = 0; index < results.size(); ++index) {
     const auto &[slice, dtype] = results[index];
     if (!dtype || !isFloat(*dtype)) {
-      // Only a step that moves bytes can pass a -inf on.
-      note(*slice, dtype ? "" : origin);
+      // Floats also travel as bytes, and as integers of the same order.
+      note(*slice, origin);
       continue;
     }
     std::vector<std::byte> data = download(*slice, residualSlot);

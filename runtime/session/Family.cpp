@@ -192,10 +192,13 @@ void Family::checkPeers() const {
     world->all().poll();
 }
 
-void Family::checkCaller() const {
+void Family::checkCaller() {
   checkRunning();
-  if (options.isInterrupted && options.isInterrupted())
-    throw Error("interrupted");
+  if (!options.isInterrupted || !options.isInterrupted())
+    return;
+  // Noted at once, since a clean-up in progress would swallow the exception.
+  noteFailure("interrupted");
+  throw Error("{}", failure);
 }
 
 } // namespace fp8::rt

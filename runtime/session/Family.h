@@ -88,7 +88,7 @@ private:
   void connect(const Program &program, unsigned axis,
                std::span<const std::unique_ptr<Device>> devices);
   void noteFailure(std::string_view reason);
-  void checkCaller() const;
+  void checkCaller();
 
   /// Such as "cpu with mesh tp=2".
   std::string layout;

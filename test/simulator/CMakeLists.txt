@@ -19,9 +19,13 @@ target_link_libraries(fp8sim-retarget PRIVATE LLVM)
 set_target_properties(fp8sim-retarget PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${FP8_SIMULATOR_DIR})
 
-# A library with the file name of NVIDIA's. Its threads outlive a dlclose.
+# A library that a link gives the file name of NVIDIA's. Its soname is its own, so
+# that PyTorch in the same process never takes it for the real one. Its threads
+# outlive a dlclose.
+file(MAKE_DIRECTORY ${FP8_SIMULATOR_DIR})
 function(fp8_add_stand_in name version)
   set(target fp8sim-${name})
+  file(CREATE_LINK lib${target}.so ${FP8_SIMULATOR_DIR}/lib${name}.so.${version} SYMBOLIC)
   add_library(${target} SHARED ${ARGN})
   target_include_directories(${target} PUBLIC .)
   target_compile_options(${target} PRIVATE -O3 -march=x86-64-v3)
@@ -29,7 +33,6 @@ function(fp8_add_stand_in name version)
   target_link_options(${target} PRIVATE
     LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:-z,defs)
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${name} SOVERSION ${version}
     LIBRARY_OUTPUT_DIRECTORY ${FP8_SIMULATOR_DIR})
 endfunction()
 
