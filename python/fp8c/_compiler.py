@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,28 +29,30 @@ def compile_program(
     mlir: str, flags: Sequence[str], output: Path, dump_dir: Path | None = None
 ) -> dict[str, Any]:
     """Writes the program to `output`, and returns its report."""
-    with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
-        source, report = (dump_dir or Path(scratch)) / "0-input.mlir", Path(scratch, "report.json")
-        source.parent.mkdir(parents=True, exist_ok=True)
-        source.write_text(mlir, encoding="utf-8")
-        dump = [f"--dump-dir={dump_dir}"] if dump_dir else []
-        _run([str(source), *flags, *dump, f"--output={output}", f"--report={report}"])
-        if dump_dir:
-            shutil.copyfile(output, dump_dir / "model.fp8x")
-        result: dict[str, Any] = json.loads(report.read_bytes())
+    if dump_dir:
+        dump_dir.mkdir(parents=True, exist_ok=True)
+        (dump_dir / "0-input.mlir").write_text(mlir, encoding="utf-8")
+        flags = [*flags, f"--dump-dir={dump_dir}"]
+    report = output.with_suffix(".json")
+    _run(mlir, [*flags, f"--output={output}", f"--report={report}"])
+    if dump_dir:
+        shutil.copyfile(output, dump_dir / output.name)
+    result: dict[str, Any] = json.loads(report.read_bytes())
+    report.unlink()
     return result
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(mlir: str, arguments: Sequence[str]) -> None:
+    # Should Ctrl-C come before Popen returns, the compiler finds its input closed, and ends.
     with subprocess.Popen(
-        [_native.COMPILER, *arguments],
-        stdin=subprocess.DEVNULL,
+        [_native.COMPILER, "-", *arguments],
+        stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
         errors="replace",
     ) as process:
         try:
-            _, errors = process.communicate()
+            _, errors = process.communicate(mlir)
         finally:
             # After Ctrl-C, `subprocess.run` does not wait for what it has killed.
             process.kill()

@@ -169,7 +169,8 @@ def test_a_crash_of_the_compiler(cache, compiler_script):
 
 def test_ctrl_c_while_compiling(cache, tmp_path, compiler_script):
     compiler_script(
-        'test -e "$0.pid" && exec "$REAL" "$@"\necho $$ > "$0.pid"; kill -INT $PPID; exec sleep 600'
+        'test -e "$0.pid" && exec "$REAL" "$@"\n'
+        'cat > /dev/null; echo $$ > "$0.pid"; kill -INT $PPID; exec sleep 600'
     )
     compiled, x = fp8c.compile(MLP(), recipe="none"), torch.ones(4, 16)
     with pytest.raises(KeyboardInterrupt):

@@ -128,7 +128,9 @@ def test_plan_is_megatrons(family):
     assert {"name": name, "style": "rowwise"} in report["embeddings"]
     # The loss is taken from split logits: nothing travels that is larger than a hidden state.
     hidden_bytes = BATCH * TOKENS * model.config.hidden_size * 4
-    assert {each["op"] for each in report["collectives"]} == {"all_reduce"}
+    # Only BERT gathers, after the lone layer that precedes its head.
+    others = [each["op"] for each in report["collectives"] if each["op"] != "all_reduce"]
+    assert others == (["all_gather"] if family == "bert" else [])
     assert max(each["bytes"] for each in report["collectives"]) == hidden_bytes
     assert report["notes"] == []
 
