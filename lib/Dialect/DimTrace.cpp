@@ -37,13 +37,33 @@ DenseI64ArrayAttr findParts(Value tensor, unsigned dim) {
                        : nullptr;
 }
 
+/// Whether slices take `dim` of a tensor apart into its elements, as they do to
+/// the 3 of a fused [3, heads, depth].
+bool isTakenApart(Value tensor, unsigned dim) {
+  return llvm::any_of(
+      traceDims({{tensor, dim}}, 1, Spread::Forwards).chunks.keys(),
+      [&](DimTrace::Dim reached) {
+        DenseI64ArrayAttr parts = findParts(reached.first, reached.second);
+        return parts && parts.size() == getShape(tensor)[dim] &&
+               parts.size() == getShape(reached.first)[reached.second];
+      });
+}
+
+/// How a factor is dealt out: `chunk` elements to a rank, drawn alike from
+/// `parts` equal parts, which stand for the outer dimensions of a reshape.
+struct Deal {
+  int64_t chunk, parts;
+};
+
 class Tracer {
 public:
   explicit Tracer(Spread spread) : spread(spread) {}
 
   DimTrace run(ArrayRef<DimTrace::Dim> seeds, int64_t chunk) {
-    for (DimTrace::Dim seed : seeds)
+    for (DimTrace::Dim seed : seeds) {
       trace.chunks.insert({seed, chunk});
+      equalParts[seed] = 1;
+    }
     // The map grows as the loop goes.
     for (size_t next = 0; next < trace.chunks.size(); ++next) {
       auto [dim, dimChunk] = trace.chunks.begin()[next];
@@ -74,9 +94,16 @@ private:
     auto dims = llvm::to_vector(
         llvm::concat<ShardingRule::Dims>(rule->operands, rule->results));
     int factor = dims[entry][dim].factor;
-    chunk *= dims[entry][dim].unit;
+    Deal deal{chunk * dims[entry][dim].unit,
+              equalParts.at({tensors[entry], dim})};
+    if (spread == Spread::AcrossParts && factor != ShardingRule::Dim::kWhole)
+      for (unsigned outer : llvm::seq(dim))
+        if (dims[entry][outer].factor == factor) {
+          deal.chunk *= getShape(tensors[entry])[outer];
+          deal.parts *= getShape(tensors[entry])[outer];
+        }
     if (factor == ShardingRule::Dim::kWhole ||
-        findLeadingDim(tensors[entry], dims[entry], factor, chunk) != dim) {
+        findLanding(tensors[entry], dims[entry], factor, deal).dim != dim) {
       trace.isBlocked = true;
       return;
     }
@@ -86,14 +113,19 @@ private:
           return result.factor == factor && result.window;
         }))
       return crossSlice(op, *rule, factor, /*isForwards=*/entry == 0, chunk);
+    if (isa<tensor::ExpandShapeOp>(op) && entry == 0 && deal.parts == 1 &&
+        spread == Spread::AcrossParts)
+      deal.parts = countFusedParts(op->getResult(0), dims.back(), factor);
 
     for (auto [index, tensor] : llvm::enumerate(tensors)) {
       if (spread == Spread::Forwards && index < op->getNumOperands())
         continue;
-      std::optional<unsigned> next =
-          findLeadingDim(tensor, dims[index], factor, chunk);
+      if (index == entry)
+        continue;
+      auto [next, outer] = findLanding(tensor, dims[index], factor, deal);
       if (next)
-        reach(tensor, *next, chunk, dims[index][*next].unit);
+        reach({tensor, *next}, {deal.chunk, deal.parts / outer},
+              dims[index][*next].unit * outer);
       else if (index >= op->getNumOperands() && !rule->factors[factor].combiner)
         trace.isBlocked = true;
     }
@@ -103,7 +135,8 @@ private:
   void crossSlice(Operation *op, const ShardingRule &rule, int factor,
                   bool isForwards, int64_t chunk) {
     auto locate = [&](Value tensor, const ShardingRule::Dims &dims) {
-      return DimTrace::Dim(tensor, *findLeadingDim(tensor, dims, factor, 1));
+      return DimTrace::Dim(tensor,
+                           *findLanding(tensor, dims, factor, {1, 1}).dim);
     };
     DimTrace::Dim from = locate(op->getOperand(0), rule.operands[0]);
     DimTrace::Dim to = locate(op->getResult(0), rule.results[0]);
@@ -112,39 +145,75 @@ private:
       trace.isBlocked = true;
       return;
     }
-    // Slices that come after others cut up some other layer's output.
-    if (!std::exchange(hasMetSlice, true) && isForwards)
-      trace.parts = parts;
+    meetParts(isForwards ? parts : nullptr);
     if (!isForwards)
       std::swap(from, to);
-    reach(to.first, to.second, chunk * getShape(to.first)[to.second],
+    reach(to, {chunk * getShape(to.first)[to.second], 1},
           getShape(from.first)[from.second]);
   }
 
-  /// The dimension that takes a split of `factor`: the outermost, unless it has
-  /// a single element that the chunk would cut.
-  static std::optional<unsigned> findLeadingDim(Value tensor,
-                                                const ShardingRule::Dims &dims,
-                                                int factor, int64_t chunk) {
-    for (auto [index, dim] : llvm::enumerate(dims))
-      if (dim.factor == factor &&
-          (getShape(tensor)[index] != 1 || chunk % dim.unit == 0))
-        return index;
-    return std::nullopt;
+  /// The extent of the outermost dimension of `factor`, if its elements are the
+  /// parts of a fused layer. Otherwise 1.
+  int64_t countFusedParts(Value nested, const ShardingRule::Dims &dims,
+                          int factor) {
+    for (auto [dim, extent] : llvm::enumerate(getShape(nested).drop_back())) {
+      if (dims[dim].factor != factor || extent == 1)
+        continue;
+      if (dims[dim + 1].factor != factor || !isTakenApart(nested, dim))
+        break;
+      meetParts(DenseI64ArrayAttr::get(nested.getContext(),
+                                       SmallVector<int64_t>(extent, 1)));
+      return extent;
+    }
+    return 1;
   }
 
-  void reach(Value tensor, unsigned dim, int64_t factorChunk, int64_t unit) {
+  /// Parts that come after others are those of some other layer.
+  void meetParts(DenseI64ArrayAttr parts) {
+    if (!std::exchange(hasMetParts, true))
+      trace.parts = parts;
+  }
+
+  struct Landing {
+    std::optional<unsigned> dim;
+    /// The elements of the dimensions passed over.
+    int64_t outer = 1;
+  };
+
+  /// The dimension that takes a split of `factor`: the outermost, but for those
+  /// that the parts stand for, and any single element that the chunk would cut.
+  static Landing findLanding(Value tensor, const ShardingRule::Dims &dims,
+                             int factor, Deal deal) {
+    int64_t outer = 1;
+    for (auto [index, dim, extent] : llvm::enumerate(dims, getShape(tensor))) {
+      if (dim.factor != factor)
+        continue;
+      bool hasInner =
+          index + 1 < dims.size() && dims[index + 1].factor == factor;
+      if (hasInner && deal.parts > outer && deal.parts % (outer * extent) == 0)
+        outer *= extent;
+      else if (extent != 1 || deal.chunk % (dim.unit * outer) == 0)
+        return {index, outer};
+    }
+    return {};
+  }
+
+  void reach(DimTrace::Dim dim, Deal deal, int64_t unit) {
     // Unrelated ops share their zeros, which must not link them.
-    if (tensor.getDefiningOp() && isSourceless(tensor.getDefiningOp()))
+    if (Operation *source = dim.first.getDefiningOp();
+        source && isSourceless(source))
       return;
-    if (factorChunk % unit == 0)
-      trace.chunks.insert({{tensor, dim}, factorChunk / unit});
-    else if (trace.missingMultiple == 1)
-      trace.missingMultiple = unit / std::gcd(unit, factorChunk);
+    if (deal.chunk % unit == 0) {
+      trace.chunks.insert({dim, deal.chunk / unit});
+      equalParts.try_emplace(dim, deal.parts);
+    } else if (trace.missingMultiple == 1) {
+      trace.missingMultiple = unit / std::gcd(unit, deal.chunk);
+    }
   }
 
   Spread spread;
-  bool hasMetSlice = false;
+  bool hasMetParts = false;
+  DenseMap<DimTrace::Dim, int64_t> equalParts;
   DimTrace trace;
 };
 

@@ -5,11 +5,48 @@
 // has unit 128: dp lands on it as dp:1, and leaves each rank within one block,
 // so tp may cut that block, and the result is a partial maximum over tp.
 //
+// A reshape trades outer dimensions for equal parts: [3, 8] with its 8 split as
+// tp:4 is [24] split as tp:12 parts [1, 1, 1].
+//
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Layout.h"
 
 namespace mlir::fp8 {
+
+/// A rank's share is a run in each part, so beyond this many a gather is
+/// better.
+constexpr int64_t kMostEqualParts = 4096;
+
+int64_t countEqualParts(const Split &split) {
+  if (!split.parts)
+    return 1;
+  return llvm::all_equal(split.parts.asArrayRef()) ? split.parts.size() : 0;
+}
+
+static void setEqualParts(Split &split, int64_t count) {
+  split.parts = count == 1
+                    ? nullptr
+                    : DenseI64ArrayAttr::get(split.axis.getContext(),
+                                             SmallVector<int64_t>(count, 1));
+}
+
+/// Moves `dim` past the outer dimensions that the equal parts of `split` stand
+/// for. `split` and `size` are then those of one element of them.
+static void skipOuterDims(const ShardingRule::Dims &dims, int factor,
+                          unsigned &dim, Split &split, int64_t &size) {
+  // A reshape's dimensions of one factor are neighbours.
+  for (; dim + 1 < dims.size() && countEqualParts(split) > 1; ++dim) {
+    if (dims[dim].factor != factor)
+      continue;
+    int64_t extent = size / dims[dim].unit, count = countEqualParts(split);
+    if (dims[dim + 1].factor != factor || count % extent != 0)
+      return;
+    setEqualParts(split, count / extent);
+    split.chunk /= extent;
+    size /= extent;
+  }
+}
 
 /// What `split`, one of `all` of a factor of `size`, is in the units of `dim`.
 static std::optional<Split> land(Split split, ArrayRef<Split> all, int64_t size,
@@ -36,9 +73,13 @@ ShardingAttr Layout::project(MLIRContext *context,
   SmallVector<StringAttr> partialAxes;
   Combiner combiner = Combiner::Sum;
   for (auto [index, factor] : llvm::enumerate(rule.factors)) {
-    int64_t extent = factor.size;
+    int64_t size = factor.size;
     unsigned dim = 0;
-    for (const Split &split : splits[index]) {
+    SmallVector<Split, 2> all = splits[index];
+    if (all.size() == 1)
+      skipOuterDims(dims, index, dim, all.front(), size);
+    int64_t extent = size;
+    for (const Split &split : all) {
       // A split may pass to an inner dimension once ranks hold at most one
       // element of the outer.
       for (; dim < dims.size(); ++dim) {
@@ -51,8 +92,7 @@ ShardingAttr Layout::project(MLIRContext *context,
       }
       extent = std::min(extent, split.chunk);
       if (dim < dims.size()) {
-        std::optional<Split> landed =
-            land(split, splits[index], factor.size, dims[dim]);
+        std::optional<Split> landed = land(split, all, size, dims[dim]);
         if (!landed)
           return {};
         projected.push_back({dim, split.axis, landed->chunk, landed->parts});
@@ -95,10 +135,22 @@ bool Layout::tryAppend(int factor, Split split) {
 
 void Layout::adopt(const ShardingRule::Dims &dims, ShardingAttr sharding) {
   SmallVector<SmallVector<Split, 2>> proposed(rule.factors.size());
-  for (auto [dim, axis, chunk, parts] : sharding.getSplits())
-    if (dims[dim].factor != ShardingRule::Dim::kWhole && !dims[dim].window)
-      proposed[dims[dim].factor].push_back(
-          {0, axis, chunk * dims[dim].unit, parts});
+  for (Split split : sharding.getSplits()) {
+    unsigned dim = std::exchange(split.dim, 0);
+    auto [factor, unit, window] = dims[dim];
+    if (factor == ShardingRule::Dim::kWhole || window)
+      continue;
+    split.chunk *= unit;
+    if (dim > 0 && dims[dim - 1].factor == factor && proposed[factor].empty()) {
+      int64_t outer = rule.factors[factor].size / dims[dim - 1].unit;
+      int64_t count = outer * countEqualParts(split);
+      if (count > 0 && count <= kMostEqualParts) {
+        setEqualParts(split, count);
+        split.chunk *= outer;
+      }
+    }
+    proposed[factor].push_back(split);
+  }
 
   for (auto [factor, wanted] : llvm::enumerate(proposed))
     for (auto [depth, split] : llvm::enumerate(wanted))

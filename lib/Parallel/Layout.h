@@ -42,6 +42,10 @@ private:
   SmallVector<StringAttr> usedAxes;
 };
 
+/// How many parts `split` has if all are equal: 1 if it has none, 0 if they
+/// differ.
+int64_t countEqualParts(const Split &split);
+
 /// The sharding that propagation has recorded for `value`, or null.
 ShardingAttr getRecordedSharding(Value value);
 

@@ -3,11 +3,12 @@
 // Each dimension's splits are a stack. Every step pushes one that the target
 // has (a slice), pops one that it has not (a gather), or does both with one
 // axis (an all-to-all). Slices go first, as they shrink what travels. A split
-// with parts is pushed or popped one part at a time.
+// with unequal parts is pushed or popped one part at a time.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Reshard.h"
+#include "Parallel/Layout.h"
 
 namespace mlir::fp8 {
 
@@ -16,6 +17,21 @@ namespace mlir::fp8 {
 template <typename Op>
 static Value moveParts(LocBuilder &b, Value shard, const Split &split,
                        RankedTensorType type) {
+  if (int64_t count = countEqualParts(split); count > 1) {
+    // They move at once, as a dimension of their own.
+    auto stack = [&](ArrayRef<int64_t> flat) {
+      SmallVector<int64_t> shape(flat);
+      shape[split.dim] /= count;
+      shape.insert(shape.begin() + split.dim, count);
+      return shape;
+    };
+    Value parts =
+        Op::create(b, type.clone(stack(type.getShape())),
+                   createView(b, shard, stack(getShape(shard))),
+                   split.axis.getValue(), split.dim + 1, split.chunk / count);
+    return createView(b, parts, type.getShape());
+  }
+
   SmallVector<Value> moved;
   SmallVector<int64_t> shape(type.getShape());
   for (auto [from, to, chunk] : llvm::zip(

@@ -127,6 +127,12 @@ class Graph:
         window = f"{list(offsets)} {list(shape)} {list(strides or [1] * len(shape))}"
         return self.op(f"tensor.extract_slice {x}{window} : {x.type} to $T", shape, x.dtype)
 
+    def concat(self, dim, *parts):
+        shape = list(parts[0].shape)
+        shape[dim] = sum(part.shape[dim] for part in parts)
+        text = f"tensor.concat dim({dim}) {names(parts)} : ({types(parts)}) -> $T"
+        return self.op(text, shape, parts[0].dtype)
+
     def reshard(self, x, sharding):
         return self.op(f"fp8.reshard {x} to <{sharding}> : $T", x.shape, x.dtype)
 

@@ -117,6 +117,35 @@ def test_a_fused_layer_keeps_its_scales_when_split(target, recipe):
     assert large(g.program).count("all_gather") == 0
 
 
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_qkv_as_a_dimension_with_heads_merged_behind_the_batch(target, ranks):
+    x, w, out, g = torch.randn(2, 5, 16), torch.randn(72, 16), torch.randn(16, 24), Graph()
+    qkv = g.reshape(g.linear(g.input("x", x), g.param("qkv", w)), 2, 5, 3, 3, 8)
+    qkv = g.transpose(qkv, 2, 0, 3, 1, 4)
+    q, k, v = (
+        g.reshape(g.slice(qkv, (part, 0, 0, 0, 0), (1, 2, 3, 5, 8)), 6, 5, 8) for part in range(3)
+    )
+    mixed = g.contract("bst,btd->bsd", g.contract("bsd,btd->bst", q, k), v)
+    mixed = g.reshape(g.transpose(g.reshape(mixed, 2, 3, 5, 8), 0, 2, 1, 3), 2, 5, 24)
+    flags = ["--recipe", "none", "--mesh", f"tp={ranks}"]
+    y = g.run(target, *flags, y=g.linear(mixed, g.param("out", out)))["y"]
+
+    q, k, v = (x.double() @ w.double().T).view(2, 5, 3, 3, 8).permute(2, 0, 3, 1, 4)
+    assert decibels(y, (q @ k.mT @ v).transpose(1, 2).flatten(2) @ out.double().T) > 100
+    assert styles(g.program) == {"qkv": "colwise", "out": "rowwise"}
+    assert large(g.program) == ["all_reduce"]
+
+
+@pytest.mark.parametrize("sharding", ["{}, {tp}, {}", "{}, {}, {tp}", "{dp}, {tp}, {}"])
+@pytest.mark.parametrize("shape", [(120,), (4, 30), (20, 6), (2, 2, 30), (8, 15), (4, 5, 2, 3)])
+def test_a_reshape_of_any_split(target, shape, sharding):
+    x, g = torch.randn(4, 5, 6), Graph(dp=2, tp=3)
+    y = g.reshape(g.input("x", x, f"[{sharding}]"), *shape)
+    out = g.run(target, split=y, whole=g.reshard(y, f"[{', '.join(['{}'] * len(shape))}]"))
+    for each in out.values():
+        assert_same_bits(each, x.view(shape))
+
+
 def test_a_single_key_head_is_replicated(target):
     model, g = Decoder(4, 1, fused=False), Graph()
     y = g.run(target, "--recipe", "none", "--mesh", "tp=2", y=model.build(g))["y"]

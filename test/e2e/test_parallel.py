@@ -109,8 +109,8 @@ def test_heads_stay_whole(target, tp):
 
 
 def test_a_reshape_that_cannot_carry_a_split_says_so(target):
-    x, g = torch.randn(4, 6), Graph(tp=2)
-    out = g.run(target, y=g.reshape(g.input("x", x, "[{}, {tp}]"), 24))
+    x, g = torch.randn(4, 6), Graph(dp=2, tp=2)
+    out = g.run(target, y=g.reshape(g.input("x", x, "[{dp}, {tp}]"), 24))
     assert_same_bits(out["y"], x.flatten())
     assert "collapse_shape cannot keep dimension 1 split over tp" in g.program.report["notes"][0]
 

@@ -72,9 +72,16 @@ func.func @reshape_keeps_an_outer_split(%x: !m {fp8.sharding = #rows}) -> tensor
   return %y : tensor<64xf32>
 }
 
-// CHECK-LABEL: @reshape_loses_an_inner_split
-// CHECK-NEXT: fp8.reshard %arg0 to <[{}, {}]>
-func.func @reshape_loses_an_inner_split(%x: !m {fp8.sharding = #columns}) -> tensor<64xf32> {
+// CHECK-LABEL: @reshape_makes_parts_of_an_inner_split
+// CHECK-NEXT: tensor.collapse_shape {{.*}} [#fp8.sharding<[{tp:12 parts [1, 1, 1]}]>]
+func.func @reshape_makes_parts_of_an_inner_split(%x: tensor<3x8xf32> {fp8.sharding = #columns}) -> tensor<24xf32> {
+  %y = tensor.collapse_shape %x [[0, 1]] : tensor<3x8xf32> into tensor<24xf32>
+  return %y : tensor<24xf32>
+}
+
+// CHECK-LABEL: @reshape_loses_the_inner_of_two_splits
+// CHECK-NEXT: fp8.reshard %arg0 to <[{dp:4}, {}]>
+func.func @reshape_loses_the_inner_of_two_splits(%x: !m {fp8.sharding = #fp8.sharding<[{dp}, {tp}]>}) -> tensor<64xf32> {
   %y = tensor.collapse_shape %x [[0, 1]] : !m into tensor<64xf32>
   return %y : tensor<64xf32>
 }
