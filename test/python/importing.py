@@ -2,8 +2,9 @@
 
 import inspect
 
-import fp8c
 import torch
+
+import fp8c
 from fp8c.importer import import_module
 
 
@@ -24,8 +25,8 @@ def mlir_of(function, *args, **attributes):
     return import_module(Function(function, **attributes).eval(), args).mlir
 
 
-def check_cases(cases, tensors, target="cpu", tolerances=None, **options):
-    """Each case takes the `tensors` that its parameters name. By default, to PyTorch's tolerances."""
+def check_cases(cases, tensors, target="cpu", **options):
+    """Each case takes the `tensors` that its parameters name."""
 
     def run_all(_, **tensors):
         return [
@@ -37,7 +38,7 @@ def check_cases(cases, tensors, target="cpu", tolerances=None, **options):
     failures = []
     for case, ours, theirs in zip(cases, actual, module(**tensors), strict=True):
         try:
-            torch.testing.assert_close(ours, theirs, equal_nan=True, **(tolerances or {}))
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError as error:
             failures.append(f"{inspect.getsource(case).strip()}\n{error}")
     assert not failures, "\n\n".join(failures)

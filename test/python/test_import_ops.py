@@ -2,11 +2,12 @@
 
 import math
 
-import fp8c
 import pytest
 import torch
 import torch.nn.functional as F
 from importing import Function, check_cases
+
+import fp8c
 
 
 def tensors(dtype=torch.float32):
@@ -19,7 +20,9 @@ def tensors(dtype=torch.float32):
         "unit": torch.rand(3, 5) * 0.8 + 0.1,
         "m": torch.randn(5, 4),
         "ms": torch.randn(2, 5, 4),
-        "odd": torch.tensor([[1, math.nan, 3, math.nan], [-math.inf, 2, 2, -0.5], [0, math.inf, 2.5, 1.5]]),
+        "odd": torch.tensor(
+            [[1, math.nan, 3, math.nan], [-math.inf, 2, 2, -0.5], [0, math.inf, 2.5, 1.5]]
+        ),
     }
     return {name: each.to(dtype) for name, each in floats.items()} | {
         "i": torch.randint(-9, 10, (3, 5)),
@@ -64,13 +67,24 @@ INTEGERS = [
 
 SHAPES = [
     lambda x: (x.view(6, 5), x.reshape(5, 6), x.flatten(), x.view(1, 2, 1, 15, 1), x[:1, :1, 0]),
-    lambda x, one: (x.permute(2, 0, 1), x.transpose(0, -1), x[0].t(), x.mT, one.view(1, 1), one.t()),
+    lambda x, one: (
+        x.permute(2, 0, 1),
+        x.transpose(0, -1),
+        x[0].t(),
+        x.mT,
+        one.view(1, 1),
+        one.t(),
+    ),
     lambda x: (x[1], x[..., -1], x[:, 1:], x[..., 1:-1:2], x[:, None], x[1, 2, 3], x[:, 7:]),
     lambda column, one: (column.expand(2, 3, 4), column.squeeze(), one.expand(2, 2)),
     lambda x: (*x.split(2, -1), *x.split([1, 2], 1), *x.chunk(2, 1), *x.unbind(0)),
     lambda x, y, i: (torch.cat([x, y], -1), torch.cat([i, x[0]]), torch.stack([x, y], -2)),
     lambda x: torch.cat([torch.tensor([]), x], 1),
-    lambda x, i: (F.pad(x, (1, 2)), F.pad(x, (-1, 1, 2, -1), value=1.5), F.pad(i, (0, 1), value=-100)),
+    lambda x, i: (
+        F.pad(x, (1, 2)),
+        F.pad(x, (-1, 1, 2, -1), value=1.5),
+        F.pad(i, (0, 1), value=-100),
+    ),
     lambda x: (x.flip(0, -1), x.repeat(2, 1, 2, 1), x.repeat_interleave(2, 1), x.roll(2, -1)),
     lambda x: (x.narrow(2, 1, 3), x.movedim(0, 2), x.view(6, 5).unflatten(0, (3, 2)), x.detach()),
     lambda x, y: (x.slice_scatter(y[..., :2], 2, 1, 5, 2), x.select_scatter(y[0], 0, -1)),
@@ -97,7 +111,11 @@ PRODUCTS = [
     lambda x, m: torch.full((3, 4), math.nan).addmm(x[0], m, beta=0),
     lambda x, m, row: (F.linear(x, m.T), F.linear(x, m.T, m[0]), F.linear(x, row)),
     lambda x, ms: (torch.einsum("bik,bkj->bji", x, ms), torch.einsum("...ik,...kj", x, ms)),
-    lambda x, m: (torch.einsum("bik->kb", x), torch.einsum("ii", m[:4]), torch.einsum("ii->i", m[:4])),
+    lambda x, m: (
+        torch.einsum("bik->kb", x),
+        torch.einsum("ii", m[:4]),
+        torch.einsum("ii->i", m[:4]),
+    ),
     lambda x, m, y: torch.einsum("bik,kj,bil->jl", x, m, y),
     lambda i: i @ i.T,
 ]
@@ -121,10 +139,15 @@ LAYERS = [
 
 LOSSES = [
     lambda x, at: [F.cross_entropy(x.mT, at, reduction=each) for each in ("mean", "sum", "none")],
-    lambda x, at: (F.cross_entropy(x[0], at[0], ignore_index=0), F.cross_entropy(x[0, 0], at[0, 0])),
+    lambda x, at: (
+        F.cross_entropy(x[0], at[0], ignore_index=0),
+        F.cross_entropy(x[0, 0], at[0, 0]),
+    ),
     lambda x, at, unit: F.cross_entropy(x.mT, at, unit[0], ignore_index=4, label_smoothing=0.2),
     lambda x, at: F.cross_entropy(x[0], at[0] * 0 - 100),
-    lambda x, at, p: F.cross_entropy(x[0].masked_fill(~F.one_hot(at[0], 5).bool() & p, -math.inf), at[0]),
+    lambda x, at, p: F.cross_entropy(
+        x[0].masked_fill(~F.one_hot(at[0], 5).bool() & p, -math.inf), at[0]
+    ),
     lambda x, y, unit: F.cross_entropy(x[0], y[0].softmax(1), unit[0], label_smoothing=0.1),
     lambda x, at, unit: (F.nll_loss(x[0], at[1]), F.nll_loss(x.mT, at, unit[1], reduction="sum")),
     lambda x, y: (F.mse_loss(x, y), F.l1_loss(x, y), F.smooth_l1_loss(x, y)),

@@ -87,12 +87,12 @@ def split_mask(mask: Node, queries: int, keys: int) -> tuple[Band, Node | None]:
 
 def _ungroup(x: Node, dim: int) -> Node:
     """`x` without the repeats of each head, which are along `dim`."""
-    source = x.args[0]
+    source: Node = x.args[0]
     if x.op is PERMUTE:
         inner = _ungroup(source, x.args[1][dim])
         return x if inner is source else permute(inner, x.args[1], x.place)
     if x.op is EXPAND and source.shape == replaced(x.shape, dim, 1):
-        return reshape(source, source.shape)
+        return source
     if x.op is VIEW and source.op is EXPAND and len(source.shape) == len(x.shape) + 1:
         heads = source.shape[dim]
         single = (*x.shape[:dim], heads, 1, *x.shape[dim + 1 :])

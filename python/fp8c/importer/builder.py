@@ -29,7 +29,7 @@ class Value:
     shape: Shape
     dtype: torch.dtype
     layer: str | None = None
-    """For a parameter, perhaps cast: its name as a layer of the module that is using it."""
+    """For a weight, perhaps cast or transposed: its name as a layer of the module using it."""
     known: Callable[[], torch.Tensor] | None = None
     """Computes the elements, if they depend on no input, weight or state."""
 
@@ -123,7 +123,7 @@ class Builder:
         fold: Fold | None = None,
         over: Sequence[int] = (),
     ) -> Value:
-        """Loops over `shape`, calling `compute(body, *elements)`; `fold` reduces the loops `over`."""
+        """Calls `compute(body, *elements)` in loops of `shape`; `fold` reduces those in `over`."""
         body = Body()
         arguments = [Scalar(body, f"%in{i}", each.dtype) for i, (each, _) in enumerate(inputs)]
         element = compute(body, *arguments)

@@ -22,7 +22,6 @@ from .syntax import Type
 from .views import Cell, as_steps, convert
 
 
-
 class Traced:
     """A tensor of the model: its cell, and a tensor without data that has its layout."""
 
@@ -57,9 +56,13 @@ class Flattener:
             elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(graph)
             else:
-                self.place, has_gradients = mark_of(node) or Mark(self.place, True)
+                self.place, has_gradients, autocasts = mark_of(node) or Mark(
+                    self.place, True, False
+                )
                 args, kwargs = substitute([node.args, node.kwargs], fx.Node, values.__getitem__)
-                result = self._run_call(Call(node.target, args, kwargs, node.meta.get("val")))
+                call = Call(node.target, args, kwargs, node.meta.get("val"))
+                is_aten = isinstance(call.op, torch._ops.OpOverload)
+                result = self._run_call(self._autocast(call) if autocasts and is_aten else call)
                 values[node] = result if has_gradients else substitute(result, Traced, self._detach)
         return list(substitute(output.args[0], fx.Node, values.__getitem__))
 
@@ -68,7 +71,6 @@ class Flattener:
         if op is operator.getitem and isinstance(args[0], list):
             return args[0][args[1]]
         if op is torch.ops.higher_order.wrap_with_autocast:
-            # Each op's result shows what autocast did to it.
             return self.run(args[4], args[5:])
         return self.apply(call)
 
@@ -90,15 +92,15 @@ class Flattener:
         op = call.op
         if not isinstance(op, torch._ops.OpOverload):
             raise Refusal(f"{op.__name__} is not supported")
-        if call.example is None and not op._schema.is_mutable:  # An assertion about types.
-            return None
+        if call.example is None and op.namespace == "aten" and not op._schema.is_mutable:
+            return None  # An assertion, such as export adds before each cast.
         if not _is_static(call.example):
             raise Refusal(f"{self._name(op)} gives a shape or a Python number that depends on data")
         call = call._replace(args=_with_defaults(op, call.args))
         if op._schema.is_mutable:
             return self._write(call)
         args, kwargs = substitute([call.args, call.kwargs], Traced, _read)
-        types = [_type_of(each) for each in _tensors(call.example)]
+        types = [Type.of(each) for each in _tensors(call.example)]
 
         if args and isinstance(args[0], Node) and types:
             source = call.args[0]
@@ -125,7 +127,7 @@ class Flattener:
         if not isinstance(call.example, list | tuple):
             return Traced(Cell(node), call.example)
         return [
-            Traced(Cell(Node(operator.getitem, (node, i), [_type_of(each)], self.place)), each)
+            Traced(Cell(Node(operator.getitem, (node, i), [Type.of(each)], self.place)), each)
             for i, each in enumerate(call.example)
         ]
 
@@ -158,7 +160,7 @@ class Flattener:
             if tensor not in traced:
                 if tensor.is_meta:  # Made from Python's numbers, which the meta device has lost.
                     raise Refusal(f"{self._name(call.op)} is not supported")
-                literal = Node(LITERAL, (tensor,), [_type_of(tensor)], self.place)
+                literal = Node(LITERAL, (tensor,), [Type.of(tensor)], self.place)
                 traced[tensor] = Traced(Cell(literal), tensor)
             return traced[tensor]
 
@@ -168,7 +170,7 @@ class Flattener:
             flat = results if isinstance(results, list) else [results]
             traced.update(zip(_tensors(example), flat, strict=False))
 
-        args, kwargs = substitute([self._autocast(call), call.kwargs], Traced, stand_in)
+        args, kwargs = substitute([call.args, call.kwargs], Traced, stand_in)
         self._decomposing.append(call.op)
         try:
             with Recorder(record):
@@ -187,19 +189,20 @@ class Flattener:
         cell = x.cell if is_alike else Cell(convert(x.cell.read(), example.dtype, self.place))
         return Traced(cell, example)
 
-    def _autocast(self, call: Call) -> Any:
-        """The arguments as autocast passes them on: floats have the type of the result."""
-        results = _tensors(call.example)
-        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-        is_listed = any(has_kernel(call.op.name(), f"Autocast{each}") for each in ("CPU", "CUDA"))
-        if not is_listed or not results or not results[0].is_floating_point():
-            return call.args
+    def _autocast(self, call: Call) -> Call:
+        """The trace lacks the casts of autocast, but each result has the type that it chose."""
+        result = call.example
+        if not isinstance(result, torch.Tensor) or not result.is_floating_point():
+            return call
+        key = f"Autocast{result.device.type.upper()}"
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(call.op.name(), key):
+            return call
 
         def cast(x: Traced) -> Traced:
-            is_float = x.example.is_floating_point()
-            return self._conform(x, _blank(x.example).to(results[0].dtype)) if is_float else x
+            is_cast = x.example.is_floating_point() and x.example.dtype != torch.float64
+            return self._conform(x, _blank(x.example).to(result.dtype)) if is_cast else x
 
-        return substitute(call.args, Traced, cast)
+        return call._replace(args=substitute(call.args, Traced, cast))
 
     def _refuse(self, call: Call, cause: str) -> Any:
         used: list[Node] = []
@@ -207,7 +210,7 @@ class Flattener:
         # What follows from a shape that depends on data is no problem of its own.
         is_sequel = any(not each.types for each in used)
         is_static = _is_static(call.example) and call.example is not None
-        types = [_type_of(each) for each in _tensors(call.example)] if is_static else []
+        types = [Type.of(each) for each in _tensors(call.example)] if is_static else []
         node = Node(REFUSED, ("" if is_sequel else cause, used), types, self.place)
         for argument, value in zip(_schema_arguments(call.op), call.args, strict=False):
             if argument.alias_info and argument.alias_info.is_write:
@@ -246,10 +249,6 @@ def _is_static(example: Any) -> bool:
         isinstance(each, torch.Tensor) and all(isinstance(size, int) for size in each.shape)
         for each in _tensors(example)
     )
-
-
-def _type_of(tensor: torch.Tensor) -> Type:
-    return Type(tuple(tensor.shape), tensor.dtype)
 
 
 def _blank(like: torch.Tensor) -> torch.Tensor:

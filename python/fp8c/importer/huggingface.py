@@ -49,7 +49,7 @@ class FileNames:
 
 
 def rebuild_constant(
-    module: torch.nn.Module, held: Sequence[Source], constant: Source
+    module: torch.nn.Module, sources: Sequence[Source], constant: Source
 ) -> torch.Tensor | None:
     """The value of a non-persistent buffer that is on the meta device, and so in no file.
 
@@ -61,7 +61,7 @@ def rebuild_constant(
     inside = set(owner.modules())
     stand_ins = {
         each: torch.empty(each.tensor.shape, dtype=each.tensor.dtype, device="meta")
-        for each in held
+        for each in sources
         if any(holder in inside for holder, _ in each.slots)
     }
     blank = stand_ins[constant] = torch.empty_like(stand_ins[constant], device="cpu")

@@ -36,7 +36,7 @@ class Lowering:
             try:
                 self.values[node] = self._lower(node)
             except Refusal as refusal:
-                # The users of a refused tensor go on with a made-up one, to find their own problems.
+                # Its users go on with a made-up tensor, to find their own problems.
                 self._failed.add(node)
                 self.values[node] = Value("%refused", *node.types[0]) if node.types else None
                 if str(refusal):

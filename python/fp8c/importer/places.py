@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from .errors import Place, Problem
 
@@ -24,6 +26,10 @@ _BRANCHES = {"__bool__", "is_nonzero", "equal", "allclose", "__contains__"}
 _READS = {"item", "__int__", "__float__", "__index__", "tolist", "numpy", "__array__"}
 _BRANCH = "a branch depends on the values in a tensor; use torch.where"
 _READ = "the values in a tensor are read into Python; keep computing on tensors"
+_FOREIGN = (
+    "a parameter does not belong to the module; hold it, or its layer, in an attribute,"
+    " an nn.ParameterList or an nn.ModuleList"
+)
 _ROPE = (
     "dynamic RoPE scaling (rope_type 'dynamic' or 'longrope') branches on the positions;"
     " configure a static rope_type, such as 'default', 'linear' or 'yarn'"
@@ -45,6 +51,7 @@ class Mark(NamedTuple):
     place: Place
     has_gradients: bool
     """False under `torch.no_grad()`."""
+    autocasts: bool
 
 
 def mark_of(node: fx.Node) -> Mark | None:
@@ -62,6 +69,8 @@ class Observer(TorchFunctionMode):
     def __init__(self, paths: dict[torch.nn.Module, str]) -> None:
         super().__init__()
         self.paths = {id(module): path for module, path in paths.items()}
+        self.stand_ins: dict[int, torch.Tensor] = {}
+        """By the identity of the module's own tensors."""
         self.problems: list[Problem] = []
         self._visits: Counter[Place] = Counter()
 
@@ -77,8 +86,19 @@ class Observer(TorchFunctionMode):
         if (name in _BRANCHES or name in _READS) and _is_unknown(args):
             self.note(_BRANCH if name in _BRANCHES else _READ, place)
             return self._make_up(name, args[0], place)
-        with fx.traceback.annotate({_KEY: Mark(place, torch.is_grad_enabled())}):
+        if any(map(_is_real, [*args, *(kwargs or {}).values()])):
+            args, kwargs = pytree.tree_map(lambda x: self.stand_in(x, place), (args, kwargs))
+        mark = Mark(place, torch.is_grad_enabled(), torch._C._is_any_autocast_enabled())
+        with fx.traceback.annotate({_KEY: mark}):
             return func(*args, **(kwargs or {}))
+
+    def stand_in(self, value: Any, place: Place) -> Any:
+        """A module may also reach its own tensors through a list or a closure."""
+        if id(value) in self.stand_ins:
+            return self.stand_ins[id(value)]
+        if isinstance(value, torch.nn.Parameter):
+            self.note(_FOREIGN, place)
+        return value
 
     def note(self, cause: str, place: Place) -> None:
         is_rope = os.path.basename(place.file) == "modeling_rope_utils.py"
@@ -121,7 +141,13 @@ class Observer(TorchFunctionMode):
             return getattr(made_up, name)()
 
 
+def _is_real(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_real, value))
+    return isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor)
+
+
 def _is_unknown(args: Any) -> bool:
     """PyTorch remembers the values of single numbers that were made in Python."""
-    fakes = [each for each in args if isinstance(each, torch._subclasses.FakeTensor)]
+    fakes = [each for each in args if isinstance(each, FakeTensor)]
     return any(each.constant is None for each in fakes)

@@ -1,6 +1,7 @@
 """Describes a module's nested result in JSON, and builds it again around other tensors."""
 
 import dataclasses
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -43,25 +44,26 @@ def describe(result: Any, add_output: Callable[[str, torch.Tensor], str], path: 
             f"the result holds a {kind.__qualname__}; return tensors, numbers, strings or None,"
             " in tuples, lists, dicts or dataclasses"
         )
-    if _find_type(*tree["type"]) is not kind:
-        raise Refusal(
-            f"the result's class {kind.__qualname__} must be defined at a file's top level"
-        )
     prefix = path and f"{path}."
     tree["items"] = [describe(each, add_output, f"{prefix}{key}") for key, each in children.items()]
     return tree
 
 
-def rebuild(tree: Tree, outputs: Mapping[str, torch.Tensor]) -> Any:
+def make_rebuilder(tree: Tree) -> Callable[[Mapping[str, torch.Tensor]], Any]:
+    """A function from the outputs by name to the result."""
     if "output" in tree:
-        return outputs[tree["output"]]
+        return operator.itemgetter(tree["output"])
     if "value" in tree:
-        return tree["value"]
+        return lambda _: tree["value"]
     kind = _find_type(*tree["type"])
-    items = [rebuild(each, outputs) for each in tree["items"]]
+    items = [make_rebuilder(each) for each in tree["items"]]
     if "fields" in tree:
-        return kind(**dict(zip(tree["fields"], items, strict=True)))
-    return kind(zip(tree["keys"], items, strict=True) if "keys" in tree else items)
+        fields = list(zip(tree["fields"], items, strict=True))
+        return lambda outputs: kind(**{name: item(outputs) for name, item in fields})
+    if "keys" in tree:
+        entries = list(zip(tree["keys"], items, strict=True))
+        return lambda outputs: kind({key: item(outputs) for key, item in entries})
+    return lambda outputs: kind([item(outputs) for item in items])
 
 
 def _is_plain(value: Any) -> bool:
@@ -75,7 +77,17 @@ def is_key_value_cache(value: Any) -> bool:
 
 def _find_type(module: str, name: str) -> Any:
     """Imports nothing: the model that returns a class has loaded it."""
-    found: Any = sys.modules.get(module)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found
+    if isinstance(found := getattr(sys.modules.get(module), name, None), type):
+        return found
+    # It is defined in a function or a class, perhaps many times. The latest definition is last.
+    kinds: dict[int, type] = {}
+    pending: list[type] = [object]
+    while pending:
+        kind = pending.pop()
+        if id(kind) not in kinds:
+            kinds[id(kind)] = kind
+            pending += reversed(type.__subclasses__(kind))
+    for kind in reversed(kinds.values()):
+        if kind.__qualname__ == name and kind.__module__ == module:
+            return kind
+    raise LookupError(f"the class {module}.{name} of the module's result has not been defined")

@@ -1,6 +1,7 @@
 """How to call an imported program, as plain data that can be cached beside it."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .errors import Place
-from .results import Tree, rebuild
+from .results import Tree, make_rebuilder
 
 
 def flatten_arguments(
@@ -80,7 +81,11 @@ class Signature:
 
     def rebuild(self, outputs: Mapping[str, torch.Tensor]) -> Any:
         """What the module would have returned, given the program's outputs by name."""
-        return rebuild(self.result, outputs)
+        return self._rebuilder(outputs)
+
+    @functools.cached_property
+    def _rebuilder(self) -> Callable[[Mapping[str, torch.Tensor]], Any]:
+        return make_rebuilder(self.result)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

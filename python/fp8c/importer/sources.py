@@ -3,7 +3,7 @@
 import contextlib
 import enum
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
@@ -25,7 +25,7 @@ class Source:
     tensor: torch.Tensor
     paths: list[str] = field(default_factory=list)
     """An input's name, or every path that leads from the module to the tensor."""
-    leaf: int = -1
+    leaf: int | None = None
     """An input's index among the leaves of the arguments."""
     slots: list[tuple[torch.nn.Module, str]] = field(default_factory=list)
     """The modules that hold the tensor, each with its attribute."""
@@ -53,7 +53,7 @@ def find_inputs(
     return list(inputs.values())
 
 
-def unused_name(name: str, taken: Any) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
@@ -84,7 +84,7 @@ def _held(module: torch.nn.Module, kind: Kind) -> Mapping[str, Any]:
 
 @contextlib.contextmanager
 def holding(module: torch.nn.Module, tensors: Mapping[Source, torch.Tensor]) -> Iterator[None]:
-    """Puts other tensors in a module. Afterwards, undoes that and any assignment to an attribute."""
+    """Puts other tensors in a module. Then undoes that, and any assignment to an attribute."""
     saved = {each: dict(vars(each)) for each in module.modules()}
     try:
         for each in saved:

@@ -30,6 +30,10 @@ class Type(NamedTuple):
     shape: Shape
     dtype: torch.dtype
 
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Type":
+        return cls(tuple(tensor.shape), tensor.dtype)
+
     def __str__(self) -> str:
         return f"tensor<{''.join(f'{size}x' for size in self.shape)}{element_type(self.dtype)}>"
 

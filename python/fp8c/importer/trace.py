@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from .errors import Place, Problem, Refusal, UnsupportedError
 from .places import Observer, keeping_places
@@ -55,6 +56,7 @@ def trace(
         given = dict(zip(sources, tensors, strict=True))
         inputs = {source.leaf: tensor for source, tensor in given.items()}
         args, kwargs = structure.unflatten([inputs.get(i, each) for i, each in enumerate(leaves)])
+        observer.stand_ins = {id(x.tensor): each for x, each in given.items() if x.leaf is None}
         with holding(module, given):
             with observer:
                 result = module(*args, **kwargs)
@@ -69,7 +71,7 @@ def trace(
 
         def add_output(name: str, tensor: torch.Tensor) -> str:
             name = unused_name(name, [*outputs, Signature.CHECKS])
-            outputs[name] = tensor
+            outputs[name] = observer.stand_in(tensor, definition_of(module))
             return name
 
         try:
@@ -100,9 +102,23 @@ def definition_of(module: torch.nn.Module) -> Place:
 
 
 def _check_arguments(module: torch.nn.Module, leaves: Sequence[Any]) -> None:
-    if any(map(is_key_value_cache, leaves)):
-        cause = "a cache of transformers cannot be an argument; fp8c.generate keeps its own"
+    for leaf in leaves:
+        if is_key_value_cache(leaf):
+            cause = "a cache of transformers cannot be an argument; fp8c.generate keeps its own"
+        elif not isinstance(leaf, torch.Tensor) and _holds_tensors(leaf):
+            cause = (
+                f"the tensors in an argument of type {type(leaf).__qualname__} would become"
+                " constants; pass them as they are, or in tuples, lists or dicts"
+            )
+        else:
+            continue
         raise UnsupportedError([Problem(cause, definition_of(module))])
+
+
+def _holds_tensors(value: Any) -> bool:
+    attributes = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
+    attributes += getattr(value, "__dict__", {}).values()
+    return any(isinstance(each, torch.Tensor) for each in pytree.tree_leaves(attributes))
 
 
 def _stand_ins(sources: Sequence[Source]) -> list[torch.Tensor]:

@@ -24,6 +24,9 @@ def check_range(
 ) -> None:
     """Kernels survive any index, so the program reports those that PyTorch would refuse."""
 
+    if index.dtype not in (torch.int32, torch.int64):
+        raise RuntimeError(f"{what} must be int32 or int64, not {index.dtype}, in {b.place}")
+
     def is_outside(i: Any) -> Any:
         outside = (i < valid.start) | (i >= valid.stop)
         return outside if ignored is None else outside & ((i < ignored) | (i > ignored))
@@ -62,7 +65,7 @@ def _read(b: Builder, x: Value, indices: dict[int, Value], first: int) -> Value:
 
 
 @rule(aten.embedding)
-def embedding(b: Builder, table: Value, ids: Value, padding: int, *_: Any) -> Value:
+def embedding(b: Builder, table: Value, ids: Value, *_: Any) -> Value:
     check_range(b, ids, range(table.shape[0]), "an embedding's index")
     if not table.layer or table.dtype not in LAYER_TYPES:
         return _read(b, table, {0: ids}, 0)

@@ -11,7 +11,7 @@ from ..errors import Refusal
 from ..scalars import Scalar
 from ..syntax import wide
 from .indexing import check_range
-from .products import LAYER_TYPES
+from .products import LAYER_TYPES, require_one_dtype
 from .reductions import average, reduced_dims, widen
 from .table import aten, rule
 
@@ -72,10 +72,11 @@ def log_softmax(b: Builder, x: Value, dim: int, _dtype: Any = None) -> Value:
 
 @rule(ATTENTION)
 def attention(b: Builder, q: Value, k: Value, v: Value, mask: Value | None, **band: Any) -> Value:
-    dtype = b.result.dtype
+    require_one_dtype(b, q, k, v)
+    dtype = q.dtype
     if dtype not in LAYER_TYPES:
         raise Refusal(f"attention in {dtype} is not supported")
-    q, k, v = (b.transpose(b.cast(each, dtype), (0, 2, 1, 3)) for each in (q, k, v))
+    q, k, v = (b.transpose(each, (0, 2, 1, 3)) for each in (q, k, v))
     if mask and mask.dtype != torch.bool:
         mask = b.cast(mask, dtype)
     offset = band.pop("offset")

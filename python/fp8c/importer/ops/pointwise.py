@@ -17,7 +17,7 @@ Formula = Callable[..., Scalar]
 
 
 def promoted_type(*operands: Any) -> torch.dtype:
-    """PyTorch's common type, in which tensors count before 0-d tensors, and those before numbers."""
+    """PyTorch's common type: tensors count before 0-d tensors, and those before numbers."""
     tensors = [each for each in operands if isinstance(each, Value)]
     has_dims = any(each.rank for each in tensors)
     leading = [each.dtype for each in tensors if bool(each.rank) == has_dims]
@@ -31,7 +31,7 @@ def promoted_type(*operands: Any) -> torch.dtype:
 
 
 def elementwise(formula: Formula) -> Rule:
-    """Gives `formula` promoted and widened `Scalar`s for tensors, and other arguments as they are."""
+    """Gives `formula` a promoted and widened `Scalar` for each tensor among the arguments."""
 
     def lower(b: Builder, *args: Any, **kwargs: Any) -> Value:
         common = promoted_type(*args)

@@ -1,7 +1,6 @@
 """Matrix products, as contractions that keep every batch dimension apart.
 
-The compiler makes a layer of each contraction with a parameter. Operands are cast to the result's
-type, which is all that autocast does to these ops.
+The compiler makes a layer of each contraction with a parameter.
 """
 
 from collections.abc import Hashable, Sequence
@@ -11,12 +10,19 @@ import torch
 
 from ..builder import SUM, Builder, Value
 from ..scalars import Body, Scalar
-from ..syntax import Number
+from ..syntax import Number, wide
 from .reductions import widen
 from .table import aten, rule
 
 Labels = Sequence[Hashable]
 LAYER_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def require_one_dtype(b: Builder, *operands: Value | None) -> None:
+    """PyTorch does, but not while it traces."""
+    if len(dtypes := dict.fromkeys(str(each.dtype) for each in operands if each)) > 1:
+        found = " and ".join(dtypes)
+        raise RuntimeError(f"a product's operands must have one dtype, not {found}, in {b.place}")
 
 
 def contract(b: Builder, operands: Sequence[tuple[Value, Labels]], result: Labels) -> Value:
@@ -34,8 +40,12 @@ def contract(b: Builder, operands: Sequence[tuple[Value, Labels]], result: Label
         x = b.reshape(b.cast(x, b.result.dtype), [sizes[label] for label in own])
         inputs.append((x, [loops.index(label) for label in own]))
 
+    # A layer sums in f32 whatever its type. Other products must be told to.
+    is_layer = len(operands) == 2 and any(x.layer and x.rank == 2 for x, _ in operands)
+    dtype = b.result.dtype if is_layer else wide(b.result.dtype)
+
     def multiply(_: Body, x: Scalar, y: Scalar | None = None) -> Scalar:
-        return x if y is None else x * y
+        return x.to(dtype) if y is None else x.to(dtype) * y.to(dtype)
 
     return b.generic(list(sizes.values()), inputs, multiply, SUM, range(len(result), len(loops)))
 
@@ -47,6 +57,7 @@ def _batch(rank: int) -> list[Hashable]:
 
 @rule(aten.matmul, aten.mm.default, aten.bmm.default, aten.mv, aten.dot)
 def matmul(b: Builder, x: Value, y: Value) -> Value:
+    require_one_dtype(b, x, y)
     rows, columns = ["m"] * (x.rank > 1), ["n"] * (y.rank > 1)
     operands = [(x, [*_batch(x.rank - 2), *rows, "k"]), (y, [*_batch(y.rank - 2), "k", *columns])]
     return contract(b, operands, [*_batch(max(x.rank, y.rank) - 2), *rows, *columns])
@@ -56,7 +67,9 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
 def add_matmul(
     b: Builder, bias: Value, x: Value, y: Value, beta: Number = 1, alpha: Number = 1
 ) -> Value:
-    product, bias = matmul(b, x, y), b.cast(bias, b.result.dtype)
+    require_one_dtype(b, bias, x, y)
+    product = matmul(b, x, y)
+    bias = b.cast(bias, product.dtype)
     if alpha == beta == 1:  # In exactly this form, the compiler takes it as a layer's bias.
         return b.map(Scalar.__add__, product, bias)
     if beta == 0:  # The bias may be uninitialized.
@@ -66,14 +79,12 @@ def add_matmul(
 
 @rule(aten.linear)
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
-    dtype = b.result.dtype
-    bias = bias and b.cast(bias, dtype)
-    if weight.layer and weight.rank == 2 and dtype in LAYER_TYPES:
-        tokens = b.reshape(b.cast(x, dtype), (1,) * (x.rank == 1) + x.shape)
-        if not bias or bias.shape == weight.shape[:1]:
-            return b.linear(weight.layer, tokens, b.cast(weight, dtype), bias)
+    require_one_dtype(b, x, weight, bias)
+    has_plain_bias = not bias or bias.shape == weight.shape[:1]
+    if weight.layer and weight.rank == 2 and x.dtype in LAYER_TYPES and has_plain_bias:
+        return b.linear(weight.layer, b.reshape(x, (1,) * (x.rank == 1) + x.shape), weight, bias)
     product = matmul(b, x, b.transpose(weight, range(weight.rank)[::-1]))
-    return b.map(Scalar.__add__, product, bias) if bias else product
+    return b.map(Scalar.__add__, product, b.cast(bias, product.dtype)) if bias else product
 
 
 @rule(aten.einsum)

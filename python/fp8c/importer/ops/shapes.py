@@ -16,9 +16,17 @@ from ..syntax import Number
 from .table import aten, rule
 
 rule(aten.view.default)(Builder.reshape)
-rule(aten.permute)(Builder.transpose)
 rule(aten.expand)(Builder.broadcast)
-rule(aten.detach)(Builder.detach)
+
+
+@rule(aten.permute)
+def permute(b: Builder, x: Value, order: Sequence[int]) -> Value:
+    return replace(b.transpose(x, order), layer=x.layer)
+
+
+@rule(aten.detach)
+def detach(b: Builder, x: Value) -> Value:
+    return replace(b.detach(x), layer=x.layer)
 
 
 @rule(aten._to_copy)
@@ -86,8 +94,8 @@ def repeat(b: Builder, x: Value, counts: Sequence[int]) -> Value:
 
 
 @rule(aten.copy.default)
-def copy(b: Builder, _old: Value, new: Value | Number, _non_blocking: bool) -> Value:
-    return fill(b, _old, new)
+def copy(b: Builder, old: Value, new: Value | Number, _non_blocking: bool) -> Value:
+    return fill(b, old, new)
 
 
 @rule(aten.fill)
