@@ -39,6 +39,7 @@ add_library(fp8rt-core STATIC
   program/TensorSet.cpp
   program/Validate.cpp
   program/ValidateAgreement.cpp
+  program/ValidateComputation.cpp
   program/ValidateSchedule.cpp
   session/Calls.cpp
   session/Crew.cpp

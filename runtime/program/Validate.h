@@ -15,12 +15,16 @@
 
 namespace fp8::rt {
 
-/// Checks tensors, entries and kernels, then calls the two below.
+/// Checks tensors, entries and kernels, then schedules and their agreement.
 void validate(const fb::Program &program, const Mesh &mesh);
 
-/// Checks that each step can run, on slices that are as large as it needs.
+/// Checks that each step can run, on slices that lie within their buffers.
 void validateSchedule(const fb::Program &program, const Mesh &mesh,
                       const fb::Schedule &schedule);
+
+/// Checks that a step other than a collective or a wait has sound extents and
+/// types, and slices as large as it needs.
+void validateComputation(const fb::Program &program, const fb::Step &step);
 
 /// Checks that the ranks at the ends of each collective agree on it.
 /// `schedules` holds each rank's.

@@ -117,6 +117,10 @@ TEST(Gpu, GivenACpuProgram) {
       flatbuffers::GetTemporaryPointer(builder, fb::CreatePackMatrix(builder));
   EXPECT_THAT([&] { createDevice()->pack(*step, nullptr, nullptr); },
               failsWith("PackMatrix"));
+  const fb::Attention *attention =
+      flatbuffers::GetTemporaryPointer(builder, fb::CreateAttention(builder));
+  EXPECT_THAT([&] { createDevice()->plan(*attention); },
+              failsWith("cannot run an Attention step"));
 }
 
 TEST(Gpu, OutOfMemory) {

@@ -151,6 +151,21 @@ TEST(Matmul, PlainTypesWithAnyExtents) {
           check(makeProblem({dtype}, {dtype}, result, bias, shape));
 }
 
+TEST(Matmul, BatchesAsInAttentionAreOneCall) {
+  // Scores and their product with the values, for one query and for several.
+  for (fb::DType dtype : {F32, BF16, F16})
+    for (fb::DType result : {dtype, F32})
+      for (Shape shape : {Shape{1, 17, 9, 6},
+                          {1, 9, 17, 6},
+                          {21, 7, 5, 3},
+                          {7, 5, 1, 9},
+                          {3, 1, 5, 2}}) {
+        Counter matmuls("matmuls");
+        check(makeProblem({dtype}, {dtype}, result, false, shape));
+        EXPECT_EQ(matmuls(), 2); // Once directly, and once into the graph.
+      }
+}
+
 TEST(Matmul, EachProductOfABatchHasItsOwnScales) {
   for (bool bias : {false, true}) {
     check(makeProblem({E4M3, Scales::One}, {E5M2, Scales::One}, BF16, bias,

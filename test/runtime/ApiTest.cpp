@@ -4,6 +4,8 @@
 
 #include "comm/MemoryStore.h"
 
+#include <cmath>
+
 extern "C" fp8rt_status runFromC(const char *path, const float *x, float *y);
 
 namespace fp8::rt::test {
@@ -124,6 +126,17 @@ TEST_F(Api, RefusesBadOptionsAndNullHandles) {
               HasSubstr("no rank 2 in a world of 2"));
   EXPECT_EQ(errorOf([] { fp8rt::check(fp8rt_session_run(nullptr, 0)); }),
             "the argument 'session' is null");
+}
+
+TEST_F(Api, OptionsMayHaveTheirOlderSize) {
+  fp8rt::SessionOptions options;
+  options.struct_size = 72;
+  // This lies beyond that size, and would refuse the weight.
+  options.check_finite = 1;
+  fp8rt::Session session(draft.openThroughApi(), options);
+  Values weights;
+  weights.with("w", {32}, Floats(32, NAN));
+  EXPECT_EQ(errorOf([&] { session.load(weights); }), "no error");
 }
 
 TEST_F(Api, TensorsAreCheckedAndFoundByName) {

@@ -83,10 +83,11 @@ fb::Slice Draft::scratch(size_t bytes) {
   return {fb::Space::Arena, 0, offset, bytes};
 }
 
-fb::Slice Draft::prepared(size_t bytes) {
+fb::Slice Draft::prepared(size_t bytes, uint64_t key) {
   fb::PreparedT &buffer = emplace(schedule().prepared);
   buffer.name = "prepared";
   buffer.bytes = bytes;
+  buffer.key = key;
   return {fb::Space::Prepared, unsigned(schedule().prepared.size() - 1), 0,
           bytes};
 }
@@ -120,10 +121,12 @@ Action &Draft::append(fb::Stream stream) {
   return *static_cast<Action *>(step.action.value);
 }
 
-void Draft::add(fb::Slice a, fb::Slice b, fb::Slice result) {
+fb::LaunchT &Draft::add(fb::Slice a, fb::Slice b, fb::Slice result) {
   auto &launch = append<fb::LaunchT>();
   launch.kernel = kernel("add", result.bytes() / sizeof(float));
   launch.args = {a, b, result};
+  launch.result_dtypes = {fb::DType::F32};
+  return launch;
 }
 
 void Draft::copy(fb::Slice source, fb::Slice result) {

@@ -21,13 +21,13 @@ public:
   void cut(fb::Slice tensor, unsigned dim, std::vector<unsigned> axes,
            std::vector<fb::Range> ranges, unsigned parts = 1);
   fb::Slice scratch(size_t bytes);
-  fb::Slice prepared(size_t bytes);
+  fb::Slice prepared(size_t bytes, uint64_t key = 0);
 
   /// Adds the kernel "add" or "tally", for a multiple of 32 floats.
   unsigned kernel(const std::string &name, size_t floats, size_t grain = 1);
 
   // Steps go to the end of `current`.
-  void add(fb::Slice a, fb::Slice b, fb::Slice result);
+  fb::LaunchT &add(fb::Slice a, fb::Slice b, fb::Slice result);
   void copy(fb::Slice source, fb::Slice result);
   fb::MatmulT &matmul(uint64_t m, uint64_t n, uint64_t k, fb::Slice lhs,
                       fb::Slice rhs, fb::Slice result);
@@ -36,6 +36,8 @@ public:
                               std::vector<fb::Slice> results,
                               fb::Stream stream = fb::Stream::Compute);
   void wait(unsigned step, fb::Stream stream);
+  /// Labels the last step.
+  void label(const char *layer) const { current->steps.back()->label = layer; }
 
   /// Moves `rank` to a new schedule with an empty `main`, and returns that.
   fb::FunctionT *separate(unsigned rank);

@@ -200,6 +200,66 @@ TEST(Failure, AnUnknownNetworkInterfaceIsNamed) {
       HasSubstr("network interface 'no-such-interface'"));
 }
 
+void interruptWhen(std::atomic<bool> &wanted, fp8rt::SessionOptions &options) {
+  options.interrupt_context = &wanted;
+  options.interrupted = [](void *context) {
+    return int(*static_cast<std::atomic<bool> *>(context));
+  };
+}
+
+TEST(Failure, AnInterruptEndsTheWaitForAPeerToJoin) {
+  TemporaryFolder folder;
+  std::atomic<bool> wanted = true;
+  fp8rt::SessionOptions options = asRank(0, 2, folder.path);
+  interruptWhen(wanted, options);
+  EXPECT_EQ(
+      errorOf([&] { fp8rt::Session(summingProgram("cpu", {2}), options); }),
+      "interrupted");
+}
+
+TEST(Failure, AnInterruptEndsACollectiveThatAPeerNeverEnters) {
+  for (const char *target : {"cpu", "sm_90"}) {
+    fp8rt::Program program = summingProgram(target, {2});
+    TemporaryFolder folder;
+    std::latch gaveUp(1);
+    inParallel(2, [&](unsigned rank) {
+      std::atomic<bool> wanted = false;
+      fp8rt::SessionOptions options = asRank(rank, 2, folder.path);
+      interruptWhen(wanted, options);
+      fp8rt::Session session(program, options);
+      session.load();
+      session.maximum(0);
+      if (rank == 1) {
+        gaveUp.wait();
+        return session.abort("");
+      }
+      wanted = true;
+      EXPECT_EQ(errorOf([&] { session.run(0); }), "interrupted");
+      EXPECT_TRUE(session.hasEnded());
+      gaveUp.count_down();
+    });
+  }
+}
+
+TEST(Failure, AnInterruptEndsALongCallOnEveryRank) {
+  // To its end, it would take hours.
+  Draft draft("cpu", {2});
+  fb::Slice s = draft.tensor("s", fb::Role::State, {512, 512});
+  fb::Slice product = draft.scratch(s.bytes());
+  for (int step = 0; step < 100; ++step)
+    draft.matmul(512, 512, 512, s, s, product);
+  auto &calls = draft.schedule().entries[0]->calls;
+  while (calls.size() < 50'000)
+    calls.push_back(std::make_unique<fb::CallT>(*calls[0]));
+  std::atomic<bool> wanted = false;
+  fp8rt::SessionOptions options;
+  interruptWhen(wanted, options);
+  fp8rt::Session session(draft.openThroughApi(), options);
+  session.load();
+  wanted = true;
+  EXPECT_EQ(errorOf([&] { session.run(0); }), "interrupted");
+}
+
 TEST(Failure, TooFewGpus) {
   EXPECT_THAT(errorOf([] { fp8rt::Session(summingProgram("sm_90", {64})); }),
               HasSubstr("64 ranks need one GPU each"));

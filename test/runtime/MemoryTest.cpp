@@ -35,9 +35,13 @@ TEST(Memory, ACallAllocatesNothing) {
   draft.collective(fb::CollectiveKind::AllReduce, 0, {product}, {y});
   fp8rt::Session session(draft.openThroughApi());
   session.load();
+  Floats result(256 * 256);
+  std::array<int64_t, 2> shape{256, 256};
+  fp8rt_buffer output{result.data(), FP8RT_F32, shape.size(), shape.data()};
 
   size_t before = heapAllocations;
   session.run(0);
+  session.call(0, {}, {&output, 1});
   EXPECT_EQ(heapAllocations, before);
   EXPECT_GT(before, 0U);
 }
@@ -73,6 +77,9 @@ struct Ledger final : Device {
             }};
   }
   std::unique_ptr<MatmulPlan> plan(const fb::Matmul &) override { return {}; }
+  std::unique_ptr<AttentionPlan> plan(const fb::Attention &) override {
+    return {};
+  }
   std::unique_ptr<Event> createEvent() override { return {}; }
   void upload(void *, const void *, size_t) override {}
   void download(void *, const void *, size_t) override {}

@@ -142,6 +142,16 @@ TEST(Validation, Slices) {
        [](Sound &s) { s.copy({Prepared, 0, 0, 1}, s.y); }},
       {"not aligned", [](Sound &s) { s.copy({Arena, 0, 4, 4}, s.y); }},
       {"read-only", [](Sound &s) { s.copy(s.y, s.w); }},
+      {"read-only",
+       [](Sound &s) {
+         fb::Slice input = s.tensor("input", fb::Role::Input, {32});
+         s.add(input, input, input);
+       }},
+      {"cannot have 4 results",
+       [](Sound &s) {
+         fb::Slice any = s.scratch(128);
+         s.add(any, any, any).result_dtypes.resize(4);
+       }},
   });
 }
 

@@ -1,7 +1,6 @@
 //===- SessionTest.cpp - Programs run on every target and layout ----------===//
 
-#include "Draft.h"
-#include "Machine.h"
+#include "Execution.h"
 #include "cuda/Gpu.h"
 
 namespace fp8::rt::test {
@@ -11,50 +10,6 @@ using enum fb::CollectiveKind;
 using fb::Role::Input, fb::Role::Output, fb::Role::Weight, fb::Role::Constant,
     fb::Role::State;
 using fb::Stream::Compute, fb::Stream::Communication;
-
-/// The target, and whether each rank has a session of its own, as a process
-/// does.
-class Execution
-    : public testing::TestWithParam<std::tuple<const char *, bool>> {
-protected:
-  static Draft draftOn(const std::vector<unsigned> &mesh) {
-    return Draft(std::get<0>(GetParam()), mesh);
-  }
-
-  /// Runs `body` in each session, after loading `weights`.
-  static void run(const Draft &draft, const Values &weights,
-                  const std::function<void(fp8rt::Session &)> &body) {
-    fp8rt::Program program = draft.openThroughApi();
-    unsigned ranks = program.describe().ranks;
-    if (auto reason = reasonToSkip(ranks, draft.program.target != "cpu"))
-      GTEST_SKIP() << *reason;
-    unsigned sessions = std::get<1>(GetParam()) ? ranks : 1;
-    auto runSession = [&](unsigned rank, const std::filesystem::path &folder) {
-      firstRank = rank;
-      fp8rt::Session session(program, sessions > 1
-                                          ? asRank(rank, sessions, folder)
-                                          : fp8rt::SessionOptions());
-      session.load(weights);
-      body(session);
-    };
-    if (std::optional<Meeting> meeting = nextMeeting())
-      return runSession(meeting->rank, meeting->folder);
-    TemporaryFolder folder;
-    inParallel(sessions, [&](unsigned rank) { runSession(rank, folder.path); });
-    EXPECT_TRUE(std::filesystem::is_empty(folder.path));
-  }
-
-  template <typename T>
-  static void expectRead(fp8rt::Session &session, fb::Slice tensor,
-                         const std::vector<T> &expected) {
-    if (firstRank == 0)
-      EXPECT_EQ(read<T>(session, tensor, expected.size()), expected);
-    else
-      session.read(tensor.index(), {});
-  }
-
-  static inline thread_local unsigned firstRank;
-};
 
 TEST_P(Execution, ARowwiseLinearOnUnevenShards) {
   // Rank 0 holds two columns, rank 1 one, and rank 2 none.
@@ -300,6 +255,8 @@ TEST(CallersStream, IsRefusedOnTheCpuAndForSeveralRanks) {
                     testing::HasSubstr("CUDA stream")));
 }
 
+} // namespace
+
 INSTANTIATE_TEST_SUITE_P(Session, Execution,
                          testing::Combine(testing::Values("cpu", "sm_89"),
                                           testing::Bool()),
@@ -308,7 +265,5 @@ INSTANTIATE_TEST_SUITE_P(Session, Execution,
                                "{}_{}", std::get<0>(info.param),
                                std::get<1>(info.param) ? "apart" : "together");
                          });
-
-} // namespace
 
 } // namespace fp8::rt::test
