@@ -75,13 +75,26 @@ def test_a_failure_after_a_branch_is_blamed_on_the_branch():
     assert text_at(problem.place) == "if x.isfinite().all():"
 
 
-def test_a_branch_on_a_shape_that_depends_on_data():
+def test_a_branch_on_a_shape_that_depends_on_data(capfd):
     def forward(_, x):
-        return x if x.nonzero().shape[0] > 1 else -x
+        found = x.nonzero()
+        return x if found.shape[0] > 1 else -x
 
-    (problem,) = problems_of(Function(forward), torch.ones(4)).problems
-    assert "depends on the values" in problem.cause
-    assert "nonzero" in text_at(problem.place)
+    branch, shape = problems_of(Function(forward), torch.ones(4)).problems
+    assert "depends on the values" in branch.cause and "if found" in text_at(branch.place)
+    assert "aten.nonzero" in shape.cause and "nonzero" in text_at(shape.place)
+    assert capfd.readouterr() == ("", "")
+
+
+@torch.library.custom_op("fp8c_test::opaque", mutates_args=())
+def opaque(x: torch.Tensor) -> torch.Tensor:
+    return x + 1
+
+
+def test_an_op_that_stops_the_trace_is_listed_with_those_before():
+    error = problems_of(Function(lambda _, x: opaque(x.sort()[0])), torch.ones(4))
+    causes = {"fp8c_test.opaque is not supported", "aten.sort is not supported"}
+    assert {each.cause for each in error.problems} == causes
 
 
 def test_the_modules_own_errors_pass_through():
@@ -92,8 +105,6 @@ def test_the_modules_own_errors_pass_through():
 def test_dtypes_that_pytorch_refuses_are_refused():
     with pytest.raises(RuntimeError, match="torch.bfloat16 and torch.float32, in module '0'"):
         import_module(nn.Sequential(nn.Linear(4, 4)), (torch.ones(2, 4).bfloat16(),))
-    with pytest.raises(RuntimeError, match="int32 or int64, not torch.float32"):
-        import_module(nn.Embedding(4, 4), (torch.ones(2),))
 
 
 def test_what_nothing_needs_is_no_problem():

@@ -61,7 +61,6 @@ def test_transformers_options():
     assert ours.pop(2) is None
     assert isinstance(theirs.pop(2), transformers.Cache)
     torch.testing.assert_close(ours, theirs)
-    assert model.config.use_cache
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .builder import replaced
 from .errors import Place, Refusal
 from .graph import Node, aten, evaluate
+from .layout import broadcast_shapes, replaced
 from .syntax import Shape, Type
 from .views import EXPAND, PERMUTE, VIEW, expand, permute, reshape
 
@@ -66,7 +66,7 @@ def _combine(terms: Sequence[Node]) -> Node | None:
     op = _AND[0] if first.dtype == torch.bool else aten.add.Tensor
     if rest is None:
         return first
-    return first.derive(op, rest, shape=torch.broadcast_shapes(first.shape, rest.shape))
+    return first.derive(op, rest, shape=broadcast_shapes([first.shape, rest.shape]))
 
 
 def split_mask(mask: Node, queries: int, keys: int) -> tuple[Band, Node | None]:

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 import torch
 
 from .errors import Place
+from .layout import broadcast_shapes, match_dimensions, replaced
 from .scalars import Body, Scalar
 from .signature import Check
 from .syntax import (
     Number,
-    Shape,
     Type,
     affine_map,
     element_type,
@@ -21,52 +20,9 @@ from .syntax import (
     number,
     string,
 )
+from .values import Access, Fold, Value, broadcast_access
 
-
-@dataclass(frozen=True)
-class Value:
-    name: str
-    shape: Shape
-    dtype: torch.dtype
-    layer: str | None = None
-    """For a weight, perhaps cast or transposed: its name as a layer of the module using it."""
-    known: Callable[[], torch.Tensor] | None = None
-    """Computes the elements, if they depend on no input, weight or state."""
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def type(self) -> Type:
-        return Type(self.shape, self.dtype)
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-
-Access = tuple[Value, Sequence[int | None]]
-"""A tensor, and the loop that indexes each of its dimensions; None reads element 0."""
-
-
-@dataclass(frozen=True)
-class Fold:
-    """How a reduction combines its terms."""
-
-    combine: Callable[[Scalar, Scalar], Scalar]
-    start: Callable[[torch.dtype], Number]
-
-
-def _extreme(dtype: torch.dtype, sign: int) -> Number:
-    if dtype.is_floating_point:
-        return sign * math.inf
-    return torch.iinfo(dtype).max if sign > 0 else torch.iinfo(dtype).min
-
-
-SUM = Fold(Scalar.__add__, lambda _: 0)
-PRODUCT = Fold(Scalar.__mul__, lambda _: 1)
-MAXIMUM = Fold(Scalar.maximum, lambda dtype: _extreme(dtype, -1))
-MINIMUM = Fold(Scalar.minimum, lambda dtype: _extreme(dtype, 1))
+__all__ = ["Builder", "Value"]
 
 
 class Builder:
@@ -152,7 +108,7 @@ class Builder:
 
     def map(self, compute: Callable[..., Scalar], *tensors: Value) -> Value:
         """Calls `compute(*elements)` on tensors that broadcast as in PyTorch."""
-        shape = broadcast_shapes(tensors)
+        shape = broadcast_shapes([each.shape for each in tensors])
         inputs = [broadcast_access(each, shape) for each in tensors]
         return self.generic(shape, inputs, lambda _, *scalars: compute(*scalars))
 
@@ -178,7 +134,7 @@ class Builder:
             return x
         if 0 in shape:
             return self.full(shape, 0, x.dtype)
-        merges, splits = _match_dimensions(x.shape, type.shape)
+        merges, splits = match_dimensions(x.shape, type.shape)
         if len(merges) < x.rank:
             merged = Type(tuple(math.prod(x.shape[i] for i in each) for each in merges), x.dtype)
             x = self.emit(f"tensor.collapse_shape {x} {merges} : {x.type} into {merged}", merged, x)
@@ -292,39 +248,5 @@ class Builder:
         return self.emit(text, type, x, empty)
 
 
-def replaced(items: Sequence[int], index: int, item: int) -> Shape:
-    return (*items[:index], item, *items[index + 1 :])
-
-
-def broadcast_shapes(tensors: Sequence[Value]) -> Shape:
-    rank = max(each.rank for each in tensors)
-    columns = zip(*((1,) * (rank - each.rank) + each.shape for each in tensors), strict=True)
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
-
-
-def broadcast_access(x: Value, shape: Sequence[int], first: int | None = None) -> Access:
-    """Reads `x` in the loops of `shape` from `first` on; by default, in the last ones."""
-    loops = enumerate(x.shape, len(shape) - x.rank if first is None else first)
-    return x, [loop if size == shape[loop] else None for loop, size in loops]
-
-
 def _optional(keyword: str, operand: Value | None) -> str:
     return f" {keyword} {operand}" if operand else ""
-
-
-def _match_dimensions(old: Shape, new: Shape) -> tuple[list[list[int]], list[list[int]]]:
-    """Cuts two shapes into the most runs of dimensions that have equal sizes, pair by pair."""
-    merges: list[list[int]] = []
-    splits: list[list[int]] = []
-    i = j = 0
-    while i < len(old) and j < len(new):
-        first_i, first_j = i, j
-        i, j = i + 1, j + 1
-        while (gap := math.prod(old[:i]) - math.prod(new[:j])) != 0:
-            i, j = (i + 1, j) if gap < 0 else (i, j + 1)
-        merges.append(list(range(first_i, i)))
-        splits.append(list(range(first_j, j)))
-    if merges:  # What is left has one element.
-        merges[-1] += range(i, len(old))
-        splits[-1] += range(j, len(new))
-    return merges, splits

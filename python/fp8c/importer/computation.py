@@ -23,7 +23,7 @@ class Computation:
     outputs: dict[str, Node]
     next_states: dict[Source, Node]
     effects: list[Node]
-    """The calls of custom ops."""
+    """What counts even if no output needs it, such as the calls of custom ops."""
     problems: list[Problem]
 
     def __init__(
@@ -63,7 +63,8 @@ class Computation:
         flattener = Flattener(self._custom_ops)
         results = (each.cell.read() for each in flattener.run(program.graph_module, arguments))
         self.outputs = {name: next(results) for name in self._traced.outputs}
-        self.effects = flattener.effects
+        # Where the trace has gone wrong, it does not show what is needed.
+        self.effects = flattener.effects + (flattener.refused if self._traced.problems else [])
         last = {source: cell.read() for source, cell in cells.items()}
         self._keep_states(last | dict(zip(self._traced.assigned, results, strict=True)))
         for captured, cell in foreign.items():

@@ -42,6 +42,7 @@ class Flattener:
         self.custom_ops = custom_ops
         self.effects: list[Node] = []
         """The calls of custom ops, in order."""
+        self.refused: list[Node] = []
         self.place = Place()
         self._decomposing: list[Any] = []
         self._split_mask = functools.cache(split_mask)
@@ -105,7 +106,7 @@ class Flattener:
         if args and isinstance(args[0], Node) and types:
             source = call.args[0]
             if steps := as_steps(op, args[0], args[1:], types[0], self.place):
-                is_view = torch._C._is_alias_of(source.example, call.example)
+                is_view = torch._C._is_alias_of(source.example, call.example)  # type: ignore[attr-defined]
                 return Traced(source.cell.view(steps) if is_view else Cell(steps), call.example)
         if op is aten.scaled_dot_product_attention.default:
             scale = kwargs.get("scale")
@@ -212,6 +213,7 @@ class Flattener:
         is_static = _is_static(call.example) and call.example is not None
         types = [Type.of(each) for each in _tensors(call.example)] if is_static else []
         node = Node(REFUSED, ("" if is_sequel else cause, used), types, self.place)
+        self.refused.append(node)
         for argument, value in zip(_schema_arguments(call.op), call.args, strict=False):
             if argument.alias_info and argument.alias_info.is_write:
                 substitute(value, Traced, lambda x: x.cell.spoil(node))

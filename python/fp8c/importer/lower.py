@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .builder import Builder, Value
+from .builder import Builder
 from .errors import Problem, Refusal
 from .graph import LITERAL, REFUSED, SOURCE, Node, evaluate, in_order, substitute
 from .ops import find_rule
 from .syntax import Type, is_supported
+from .values import Value
 from .views import EXPAND, PERMUTE, SLICE, VIEW
 
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}

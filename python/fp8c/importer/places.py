@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import re
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch._subclasses import FakeTensor
+from torch._subclasses import FakeTensor, fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
@@ -22,6 +23,11 @@ _KEY = "fp8c"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _IMPORTER = os.path.dirname(__file__) + os.sep
 
+_NEEDS_DATA = (
+    GuardOnDataDependentSymNode,
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+)
 _BRANCHES = {"__bool__", "is_nonzero", "equal", "allclose", "__contains__"}
 _READS = {"item", "__int__", "__float__", "__index__", "tolist", "numpy", "__array__"}
 _BRANCH = "a branch depends on the values in a tensor; use torch.where"
@@ -72,6 +78,7 @@ class Observer(TorchFunctionMode):
         self.stand_ins: dict[int, torch.Tensor] = {}
         """By the identity of the module's own tensors."""
         self.problems: list[Problem] = []
+        self._has_gradients = True
         self._visits: Counter[Place] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -80,6 +87,7 @@ class Observer(TorchFunctionMode):
             return func(*args)
         if func is torch._C._set_grad_enabled:
             # The marks tell. Left to export, one such block costs a third of its time.
+            self._has_gradients = args[0]
             with torch._C.DisableTorchFunction():
                 return func(*args)
         place = self.locate(traceback.walk_stack(inspect.currentframe()))
@@ -88,7 +96,8 @@ class Observer(TorchFunctionMode):
             return self._make_up(name, args[0], place)
         if any(map(_is_real, [*args, *(kwargs or {}).values()])):
             args, kwargs = pytree.tree_map(lambda x: self.stand_in(x, place), (args, kwargs))
-        mark = Mark(place, torch.is_grad_enabled(), torch._C._is_any_autocast_enabled())
+        has_gradients = self._has_gradients and not torch.is_inference_mode_enabled()
+        mark = Mark(place, has_gradients, torch._C._is_any_autocast_enabled())
         with fx.traceback.annotate({_KEY: mark}):
             return func(*args, **(kwargs or {}))
 
@@ -105,10 +114,14 @@ class Observer(TorchFunctionMode):
         self.problems.append(Problem(_ROPE if is_rope else cause, place))
 
     def note_failure(self, error: Exception) -> None:
-        """Notes an error that stopped the trace, if data is to blame."""
-        if isinstance(error, GuardOnDataDependentSymNode):
-            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-            self.note("a branch or a shape depends on the values in a tensor", self.locate(frames))
+        """Notes an error that stopped the trace, unless PyTorch would raise it on data too."""
+        place = self.locate(reversed(list(traceback.walk_tb(error.__traceback__))))
+        if isinstance(error, _NEEDS_DATA):
+            self.note("a branch or a shape depends on the values in a tensor", place)
+        elif isinstance(error, fake_tensor.UnsupportedOperatorException):
+            self.note(f"{error.func.overloadpacket} is not supported", place)
+        elif custom := re.match(r"There was no fake impl .*CustomOpDef\((.*?)\)", str(error)):
+            self.note(f"{custom[1].replace('::', '.')} is not supported", place)
 
     def locate(self, frames: Iterable[tuple[FrameType, int]]) -> Place:
         """The innermost module, and the innermost line that is not PyTorch's if there is one."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .builder import Builder, Value
+from .builder import Builder
 from .computation import Computation
 from .errors import Place, UnsupportedError
 from .graph import LITERAL, SOURCE, in_order
@@ -17,6 +17,7 @@ from .signature import Input, Signature, State, Tensor, Weight
 from .sources import Kind, Source, find_held_tensors, find_inputs
 from .syntax import listed, location, string
 from .trace import definition_of, trace
+from .values import Value
 
 Port = tuple[Value, str]
 """An argument or a result of the function, with its attributes."""

@@ -11,7 +11,7 @@ import torch
 from .syntax import Number, element_type, listed, number
 
 if TYPE_CHECKING:
-    from .builder import Value
+    from .values import Value
 
 
 class Body:

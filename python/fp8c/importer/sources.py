@@ -3,12 +3,15 @@
 import contextlib
 import enum
 import inspect
+from collections import OrderedDict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+
+_CONTAINERS = (dict, OrderedDict, list, set)
 
 
 class Kind(enum.Enum):
@@ -42,7 +45,7 @@ def find_inputs(
     ]
     names = [positional[i] if i < len(positional) else f"arg{i}" for i in range(len(args))]
     inputs: dict[str, Source] = {}
-    leaves, _ = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
+    leaves: list[Any] = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))[0]
     for leaf, ((group, *keys), value) in enumerate(leaves):
         if isinstance(value, torch.Tensor):
             first, *rest = (astuple(key)[0] for key in keys)
@@ -84,17 +87,20 @@ def _held(module: torch.nn.Module, kind: Kind) -> Mapping[str, Any]:
 
 @contextlib.contextmanager
 def holding(module: torch.nn.Module, tensors: Mapping[Source, torch.Tensor]) -> Iterator[None]:
-    """Puts other tensors in a module. Then undoes that, and any assignment to an attribute."""
-    saved = {each: dict(vars(each)) for each in module.modules()}
+    """Puts other tensors in a module. Then undoes that, and whatever else was stored in it.
+
+    transformers, for one, adds hooks when it is first asked for hidden states.
+    """
+    tables: list[Any] = [vars(each) for each in module.modules()]
+    tables += [x for table in tables for x in table.values() if type(x) in _CONTAINERS]
+    saved = [(table, table.copy()) for table in tables]
     try:
-        for each in saved:
-            vars(each).update(_parameters=dict(each._parameters), _buffers=dict(each._buffers))
         for source, tensor in tensors.items():
             for owner, name in source.slots:
-                tables: list[Any] = [owner._parameters, owner._buffers, vars(owner)]
-                next(table for table in tables if name in table)[name] = tensor
+                own: list[Any] = [owner._parameters, owner._buffers, vars(owner)]
+                next(table for table in own if name in table)[name] = tensor
         yield
     finally:
-        for each, attributes in saved.items():
-            vars(each).clear()
-            vars(each).update(attributes)
+        for table, contents in saved:
+            table.clear()
+            (table.extend if isinstance(table, list) else table.update)(contents)

@@ -81,18 +81,18 @@ def trace(
         traced.outputs, traced.assigned = list(outputs), list(assigned)
         return [*outputs.values(), *assigned.values()]
 
-    try:
-        # With gradients on, the module's own no_grad blocks show in the graph.
-        with torch.inference_mode(False), torch.enable_grad(), keeping_places():
-            traced.program = torch.export.export(
-                _Wrapper(run), (_stand_ins(sources),), strict=False
-            )
-    except Exception as error:
-        observer.note_failure(error)
-        if not observer.problems:
-            raise
-        # After a made-up answer any error may follow.
-        raise UnsupportedError(observer.problems) from None
+    def run_as_far_as_possible(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        try:
+            return run(tensors)
+        except Exception as error:
+            observer.note_failure(error)
+            if not observer.problems:  # After a made-up answer, any error may follow.
+                raise
+            return []
+
+    wrapper = _Wrapper(run_as_far_as_possible)
+    with torch.inference_mode(False), torch.enable_grad(), keeping_places():
+        traced.program = torch.export.export(wrapper, (_stand_ins(sources),), strict=False)
     return traced
 
 

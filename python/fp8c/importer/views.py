@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from .builder import replaced
 from .errors import Place, Refusal
 from .graph import Node, aten
+from .layout import replaced
 from .syntax import Type
 
 VIEW, PERMUTE, EXPAND = aten.view.default, aten.permute.default, aten.expand.default

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
-from ..builder import MAXIMUM, SUM, Builder, Value, broadcast_access, broadcast_shapes, replaced
+from ..builder import Builder
 from ..errors import Refusal
+from ..layout import broadcast_shapes, replaced
 from ..scalars import Body, Scalar
 from ..signature import Check
 from ..syntax import Number, wide
+from ..values import MAXIMUM, SUM, Value, broadcast_access
 from .pointwise import where
 from .products import LAYER_TYPES
 from .reductions import any_of
@@ -23,9 +25,6 @@ def check_range(
     b: Builder, index: Value, valid: range, what: str, ignored: int | None = None
 ) -> None:
     """Kernels survive any index, so the program reports those that PyTorch would refuse."""
-
-    if index.dtype not in (torch.int32, torch.int64):
-        raise RuntimeError(f"{what} must be int32 or int64, not {index.dtype}, in {b.place}")
 
     def is_outside(i: Any) -> Any:
         outside = (i < valid.start) | (i >= valid.stop)
@@ -50,7 +49,7 @@ def _positions(b: Builder, index: Value, size: int, wraps: bool = False) -> Valu
 
 def _read(b: Builder, x: Value, indices: dict[int, Value], first: int) -> Value:
     """Replaces the dimensions in `indices` by those of their tensors, placed from `first` on."""
-    common = broadcast_shapes(list(indices.values()))
+    common = broadcast_shapes([x.shape for x in indices.values()])
     others = [dim for dim in range(x.rank) if dim not in indices]
     sizes = [x.shape[dim] for dim in others]
     shape, end = [*sizes[:first], *common, *sizes[first:]], first + len(common)
@@ -178,7 +177,7 @@ def index_put(
 
     # Move the indexed dimensions together, and make them one.
     chosen, first = _resolve(b, x, indices)
-    common = broadcast_shapes(list(chosen.values()))
+    common = broadcast_shapes([x.shape for x in chosen.values()])
     others = [dim for dim in range(x.rank) if dim not in chosen]
     order = [*others[:first], *chosen, *others[first:]]
     moved = b.transpose(x, order)

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 
 from ..attention import ATTENTION
-from ..builder import MAXIMUM, SUM, Builder, Value, replaced
+from ..builder import Builder
 from ..errors import Refusal
+from ..layout import replaced
 from ..scalars import Scalar
 from ..syntax import wide
+from ..values import MAXIMUM, SUM, Value
 from .indexing import check_range
 from .products import LAYER_TYPES, require_one_dtype
 from .reductions import average, reduced_dims, widen

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from ..builder import Builder, Value
+from ..builder import Builder
 from ..scalars import Operand, Scalar
 from ..syntax import Number, wide
+from ..values import Value
 from .table import Rule, aten, rule
 
 Formula = Callable[..., Scalar]

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from ..builder import SUM, Builder, Value
+from ..builder import Builder
 from ..scalars import Body, Scalar
 from ..syntax import Number, wide
+from ..values import SUM, Value
 from .reductions import widen
 from .table import aten, rule
 

@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
-from ..builder import MAXIMUM, MINIMUM, PRODUCT, SUM, Builder, Fold, Value, replaced
+from ..builder import Builder
+from ..layout import replaced
 from ..syntax import Number, wide
+from ..values import MAXIMUM, MINIMUM, PRODUCT, SUM, Fold, Value
 from .table import aten, rule
 
 Dims = int | Sequence[int] | None

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from ..builder import Builder, Value
+from ..builder import Builder
 from ..errors import Refusal
 from ..scalars import Body, Scalar
 from ..syntax import Number
+from ..values import Value
 from .table import aten, rule
 
 rule(aten.view.default)(Builder.reshape)
