@@ -19,6 +19,7 @@ from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodTyp
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from . import _code, _reflection
 from ._code import Origin, origin_of
@@ -149,9 +150,8 @@ class Fingerprint:
             self.snapshot.add_length(members)
             yield len(members)
             yield from self._entries(members, members)
-        # Hooks are stored under numbers that the whole process counts.
+        # Hooks are stored under numbers that the whole process counts, so those are left out.
         for hooks in module._forward_pre_hooks, module._forward_hooks:
-            self.snapshot.add_length(hooks)
             yield len(hooks)
             self.snapshot.add_entries(hooks, set(hooks))
             for number, hook in hooks.items():
@@ -161,6 +161,8 @@ class Fingerprint:
                 yield from (hook, number in takes_keywords)
 
     def _global_hooks(self) -> None:
+        # Any new hook takes a number. Watching the count is cheaper than watching every module.
+        self.snapshot.add_entries(_reflection.namespace(RemovableHandle), {"next_id"})
         registry = torch.nn.modules.module
         for hooks in registry._global_forward_pre_hooks, registry._global_forward_hooks:
             self.snapshot.add_length(hooks)
@@ -175,7 +177,7 @@ class Fingerprint:
         if origin is Origin.USER:
             if dataclasses.is_dataclass(kind):
                 yield tuple(each.name for each in dataclasses.fields(kind))
-            (members,) = gc.get_referents(vars(kind))  # The dict behind the read-only view.
+            members = _reflection.namespace(kind)
             names = [name for name, each in members.items() if _reflection.is_written(name, each)]
             yield from self._entries(members, sorted(names))
             return

@@ -4,6 +4,7 @@ import dataclasses
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -204,7 +205,7 @@ class ProgramSet(Opaque):
         paths = {each.name: each.path.removeprefix(prefix) for each in signature.weights}
         stored = _weights.stored_tensors(module)
         buffers = {
-            each.name: module.get_buffer(each.path.removeprefix(prefix))
+            each.name: attrgetter(each.path.removeprefix(prefix))(module)
             for each in signature.state
             if each.path is not None
         }

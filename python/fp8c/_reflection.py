@@ -1,6 +1,7 @@
 """Finds what classes, functions and other objects refer to, for a fingerprint to follow."""
 
 import functools
+import gc
 from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -21,6 +22,12 @@ def unwrap(member: Any) -> Any:
         case staticmethod() | classmethod() | MethodType():
             return member.__func__
     return member
+
+
+def namespace(kind: type) -> dict[str, Any]:
+    """The dict of which `vars` gives a read-only view."""
+    members: dict[str, Any] = gc.get_referents(vars(kind))[0]
+    return members
 
 
 def _is_special(name: str) -> bool:
