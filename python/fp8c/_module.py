@@ -129,9 +129,9 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
 
 
 def report(model: torch.nn.Module) -> dict[str, Any]:
-    """The compiler's report on the program that last ran for `model`, compiled or generating."""
+    """The compiler's report on the program that last ran for `model`, in a call or `generate`."""
     if isinstance(model, CompiledModule):
-        return model.report()
+        model = model.original
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"fp8c.report takes a torch.nn.Module, not a {type(model).__name__}")
     return copy.deepcopy(_called(last_entries.get(model)).report)
