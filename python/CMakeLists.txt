@@ -1,6 +1,8 @@
 # fp8c._runtime. With its back end in a package of its own, one build serves every
-# later Python.
-nanobind_add_module(_runtime BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS
+# later Python. That package's name becomes a macro, which clang-tidy would take
+# for a subtraction if it had its usual hyphen.
+nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
   binding/Host.cpp
   binding/Module.cpp
   binding/Program.cpp
