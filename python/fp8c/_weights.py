@@ -1,16 +1,12 @@
 """A module's weights: where they are, how the runtime gets them, and whether they have changed."""
 
-import ctypes
 from collections.abc import Iterable, Mapping
-from operator import attrgetter
 from typing import Self
 
 import torch
 
 from ._native import runtime, to_dlpack
 from ._options import Options
-
-_SAMPLE_BYTES = 32
 
 
 def stored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -65,20 +61,12 @@ class Values:
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
         self.tensors = [each for each in tensors if _has_memory(each)]
-        self._counted = [each for each in self.tensors if not each.is_inference()]
-        # While these live, no other tensor can take an address, and the samples can be read.
+        # While these live, no other tensor can take their addresses.
         self._storages = [each.untyped_storage() for each in self.tensors]
-        self._samples = [_sample(each) for each in self.tensors if each.is_cpu]
-        self._addresses = list(map(torch.Tensor.data_ptr, self.tensors))
-        self._versions = list(map(attrgetter("_version"), self._counted))
-        self._sampled = b"".join(self._samples)
-
-    def are_current(self) -> bool:
-        return (
-            list(map(torch.Tensor.data_ptr, self.tensors)) == self._addresses
-            and list(map(attrgetter("_version"), self._counted)) == self._versions
-            and b"".join(self._samples) == self._sampled
-        )
+        snapshot = runtime.Snapshot()
+        for each in self.tensors:
+            snapshot.add_tensor(each, not each.is_inference())
+        self.are_current = snapshot.is_current
 
     def watches_the_same(self, other: Self) -> bool:
         return list(map(id, self.tensors)) == list(map(id, other.tensors))
@@ -86,8 +74,3 @@ class Values:
 
 def _has_memory(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and tensor.data_ptr() != 0 and tensor.numel() > 0
-
-
-def _sample(tensor: torch.Tensor) -> memoryview:
-    size = min(_SAMPLE_BYTES, tensor.nbytes if tensor.is_contiguous() else tensor.element_size())
-    return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr()))
