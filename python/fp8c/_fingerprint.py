@@ -30,8 +30,14 @@ _PLAIN = {type(None), bool, int, float, complex, str, bytes, torch.dtype, type(E
 
 # What every module has. `_module` takes the parts that matter.
 _BOOKKEEPING = set(vars(torch.nn.Module())) - {"training"}
-# transformers' notes on where the weights came from.
-_PROVENANCE = {"name_or_path", "_name_or_path", "_commit_hash", "_is_hf_initialized"}
+# transformers' notes on where a model came from.
+_PROVENANCE = {
+    "name_or_path",
+    "_name_or_path",
+    "_commit_hash",
+    "_is_hf_initialized",
+    "_original_object_hash",
+}
 
 
 class Opaque:

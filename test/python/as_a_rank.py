@@ -10,6 +10,7 @@ from models import MLP, decibels, token_ids
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 import fp8c
+from fp8c._fingerprint import Fingerprint
 
 
 def same_weights(make):
@@ -67,6 +68,11 @@ def llama_from_a_folder(rank, folder):
     actual, expected = compiled(ids, labels=ids), model(ids, labels=ids)
     assert decibels(actual.logits, expected.logits) > 80
     assert decibels(actual.loss, expected.loss) > 80
+
+    # Every process must find the same entries in the cache, whatever its hash seed.
+    digests = [None] * dist.get_world_size()
+    dist.all_gather_object(digests, Fingerprint(model).hexdigest())
+    assert len(set(digests)) == 1
 
     whole = sum(each.nbytes for each in model.parameters())
     assert 0.4 * whole < compiled._programs._session.memory()["loaded"] < 0.6 * whole

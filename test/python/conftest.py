@@ -10,7 +10,9 @@ import pytest
 import torch
 
 import fp8c
-from fp8c import _code, _compiler
+from fp8c import _compiler
+from fp8c._native import runtime
+from fp8c._programs import ProgramSet
 
 SIMULATOR = Path(fp8c.__file__).parents[2] / "simulator"
 
@@ -51,22 +53,30 @@ def simulator(shared_cache, monkeypatch):
     """Makes target="sm_90" run on the simulator, which needs the LLVM IR of each program."""
     if torch.cuda.is_available():
         pytest.skip("a process cannot use both the simulator and a real GPU")
-    kernels, compile_program = shared_cache / "kernels", _compiler.compile_program
-    kernels.mkdir(exist_ok=True)
+    compile_program, load = _compiler.compile_program, ProgramSet._load
+
+    def kernels_of(program):
+        """Each has its own folder, since equal PTX may come from IR with other buffer sizes."""
+        return shared_cache / "kernels" / f"{program.checksum:x}"
 
     def keeping_kernels(mlir, flags, output, dump_dir=None):
         with tempfile.TemporaryDirectory() as scratch:
             dump_dir = dump_dir or Path(scratch)
             report = compile_program(mlir, flags, output, dump_dir)
-            if (dump_dir / "kernels.ptx").exists():
-                name = _code.file_digest(dump_dir / "kernels.ptx")[:16]
-                for suffix in ".ll", ".ptx":
-                    shutil.copyfile(dump_dir / f"kernels{suffix}", kernels / f"{name}{suffix}")
+            if report["target"] != "cpu":
+                kernels = kernels_of(runtime.Program(output))
+                kernels.mkdir(parents=True, exist_ok=True)
+                for file in dump_dir.glob("kernels.*"):
+                    shutil.copy(file, kernels)
         return report
 
+    def showing_kernels(programs, module, entry, device):
+        monkeypatch.setenv("FP8SIM_KERNELS", str(kernels_of(entry.program)))
+        return load(programs, module, entry, device)
+
     monkeypatch.setattr(_compiler, "compile_program", keeping_kernels)
+    monkeypatch.setattr(ProgramSet, "_load", showing_kernels)
     monkeypatch.setenv("FP8RT_CUDA_LIBRARIES", str(SIMULATOR))
-    monkeypatch.setenv("FP8SIM_KERNELS", str(kernels))
     return "sm_90"
 
 
