@@ -125,6 +125,13 @@ def test_dynamic_rope_is_named(rope):
     assert all(each.cause.startswith("dynamic RoPE scaling") for each in error.problems)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused():
+    module = nn.Sequential(torch.jit.script(nn.Linear(2, 2)))
+    (problem,) = problems_of(module, torch.ones(2)).problems
+    assert "TorchScript" in problem.cause and problem.place.module == "0"
+
+
 def test_active_dropout_suggests_eval():
     module = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.5), nn.Dropout(0.5, inplace=True))
     error = problems_of(module, torch.ones(2, 4))
@@ -152,6 +159,25 @@ def fill_at_random(_, x):
     return y
 
 
+def write_to_out(_, x):
+    y = torch.zeros(2, 2)
+    torch.lgamma(x, out=y[0])
+    return y
+
+
+def change_each(_, x):
+    y = x + 1
+    torch._foreach_add_([y], 1)
+    return y
+
+
+def fill_a_diagonal(_, x):
+    y = torch.zeros(2, 2)
+    y.diagonal().fill_(1)
+    return x + y
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
 @pytest.mark.parametrize(
     ("forward", "argument", "cause"),
     [
@@ -160,6 +186,16 @@ def fill_at_random(_, x):
         (lambda _, x: COUNTER.add_(x), torch.ones(2), "a tensor outside the module is changed"),
         (grow, torch.ones(2), "'seen' changes its shape"),
         (fill_at_random, torch.ones(2), "aten.normal_ is not supported"),
+        (write_to_out, torch.ones(2), "aten.lgamma is not supported"),
+        (change_each, torch.ones(2), "aten._foreach_add_ is not supported"),
+        (fill_a_diagonal, torch.ones(2), "writing in place through aten.diagonal"),
+        (
+            lambda _, x: torch.cond(x[0] > 0, torch.neg, torch.abs, [x]),
+            torch.ones(2),
+            "torch.cond",
+        ),
+        (lambda m, x: setattr(m.seen, "data", x), torch.ones(2), "assigning to a tensor's .data"),
+        (lambda _, x: torch.view_as_complex(x), torch.ones(2), "is of torch.complex64"),
         (lambda _, x: OUTSIDE(x), torch.ones(2), "does not belong to the module"),
         (lambda _, x: x + 1, torch.ones(2, dtype=torch.uint8), "'arg0' is of torch.uint8"),
         (lambda _, x: torch.polar(x, x).real, torch.ones(2), "aten.polar"),

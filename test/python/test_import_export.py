@@ -52,6 +52,13 @@ def test_exported_files_run(tmp_path):
     torch.testing.assert_close(outputs, {"out0": module(x)})
 
 
+def test_a_compiled_module_exports_as_its_original(tmp_path):
+    module, x = nn.Linear(2, 2), torch.ones(1, 2)
+    fp8c.export(module, (x,), tmp_path / "plain.mlir")
+    fp8c.export(fp8c.compile(module), (x,), tmp_path / "compiled.mlir")
+    assert (tmp_path / "plain.mlir").read_text() == (tmp_path / "compiled.mlir").read_text()
+
+
 def as_gpt2_is_published(name):
     return name.removeprefix("transformer.")
 

@@ -79,7 +79,7 @@ SHAPES = [
     lambda column, one: (column.expand(2, 3, 4), column.squeeze(), one.expand(2, 2)),
     lambda x: (*x.split(2, -1), *x.split([1, 2], 1), *x.chunk(2, 1), *x.unbind(0)),
     lambda x, y, i: (torch.cat([x, y], -1), torch.cat([i, x[0]]), torch.stack([x, y], -2)),
-    lambda x: torch.cat([torch.tensor([]), x], 1),
+    lambda x: (torch.cat([torch.tensor([]), x], 1), x[:0, 1:], x.diagonal(1, 2, 0), x[0].trace()),
     lambda x, i: (
         F.pad(x, (1, 2)),
         F.pad(x, (-1, 1, 2, -1), value=1.5),
@@ -118,6 +118,9 @@ PRODUCTS = [
     ),
     lambda x, m, y: torch.einsum("bik,kj,bil->jl", x, m, y),
     lambda i: i @ i.T,
+    lambda ms: torch.view_as_real(
+        torch.view_as_complex(ms.view(2, 5, 2, 2)) * torch.polar(torch.ones(2), torch.arange(2.0))
+    ),
 ]
 
 INDEXING = [
@@ -126,7 +129,12 @@ INDEXING = [
     lambda x, at, few: (x[:, :, at], x[:, few], x[:, few, -few], x[few // 2, :, few], x[[1, 0]]),
     lambda x, few: (x[torch.arange(2), few], x[0][torch.arange(3)[:, None], torch.arange(5)]),
     lambda x, y, at: (x[0].scatter(1, at, y[0]), x[0].scatter(-1, at, 2.0)),
-    lambda x, y, at: x[0].scatter_add(1, at // 2, y[0]),
+    lambda x, y, at: (x[0].scatter_add(1, at // 2, y[0]), x[0].scatter(1, at[:0], 1.0)),
+    lambda one, few: (
+        one.gather(0, few[1]),
+        one.index_select(0, few[1]),
+        one.scatter(0, few[1], 2),
+    ),
     lambda x, y, few: (x.index_copy(1, few, y[:, :2]), x.index_add(2, few * 0, y[..., :2])),
     lambda x, few, one: (x.index_put((few // 2, few), one), x.index_fill(2, few, 3)),
 ]
@@ -180,6 +188,7 @@ def on_a_copy(x):
     copy.zero_()
     x.half().add_(1)
     x.float().detach().relu_()
+    x.data.neg_()
     return x, copy
 
 
@@ -189,6 +198,7 @@ def at_indices(x, p, few, row):
     x[1, few] = row
     x[0].masked_fill_(~p, 7)
     x[..., 0].fill_(3)
+    x[1].fill_diagonal_(5)
     return x
 
 

@@ -160,7 +160,7 @@ class Builder:
         if count == x.shape[dim]:
             return x
         type = Type(replaced(x.shape, dim, count), x.dtype)
-        if count == 0:
+        if 0 in type.shape:
             return self.full(type.shape, 0, x.dtype)
         offsets, steps = replaced([0] * x.rank, dim, start), replaced([1] * x.rank, dim, step)
         text = f"tensor.extract_slice {x}{list(offsets)} {list(type.shape)} {list(steps)}"

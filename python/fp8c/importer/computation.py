@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.export.graph_signature import InputKind
 
 from .errors import Place, Problem
@@ -92,9 +93,9 @@ class Computation:
     def _capture(self, tensor: Any) -> Node:
         """A tensor that the module made from numbers, or found outside itself."""
         place = definition_of(self._module)
-        if not tensor.is_meta:
+        if not tensor.is_meta and not isinstance(tensor, FakeTensor):
             return _literal(tensor, place)
-        cause = f"a tensor of shape {list(tensor.shape)} outside the module is on the meta device"
+        cause = f"a tensor of shape {list(tensor.shape)} is not the module's, and has no values"
         return Node(REFUSED, (cause, []), [Type.of(tensor)], place)
 
     def _keep_states(self, last: dict[Source, Node]) -> None:

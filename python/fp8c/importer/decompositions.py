@@ -33,12 +33,19 @@ def _variance_and_mean(x: torch.Tensor, dims: Any = None, **options: Any) -> Any
     return torch.var(x, dims, **options), x.mean(dims, options.get("keepdim", False))
 
 
+def _fill_diagonal(x: torch.Tensor, value: float, wrap: bool = False) -> torch.Tensor:
+    if wrap or x.dim() != 2:
+        raise Refusal("aten.fill_diagonal_ is supported only on matrices, without wrap")
+    return x.masked_fill_(torch.ones_like(x, dtype=torch.bool).tril().triu(), value)
+
+
 _OURS: dict[Any, Callable[..., Any]] = {
     # PyTorch's go through as_strided, or lose track of what is a view.
     aten.split: _split,
     aten.split_with_sizes: _split,
     aten.unbind: lambda x, dim=0: [x.select(dim, i) for i in range(x.shape[dim])],
     aten.stack: _stack,
+    aten.fill_diagonal_: _fill_diagonal,
     aten.select_scatter: lambda x, y, dim, i: x.slice_scatter(
         y.unsqueeze(dim), dim, i % x.shape[dim], i % x.shape[dim] + 1
     ),

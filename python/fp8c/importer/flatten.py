@@ -7,6 +7,7 @@ decomposed. What cannot be imported becomes a REFUSED node, which is an error on
 import functools
 import operator
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -17,16 +18,19 @@ from .decompositions import Recorder, find_decomposition, on_meta_device
 from .errors import Place, Refusal
 from .graph import LITERAL, REFUSED, Node, aten, substitute
 from .ops import find_rule
+from .ops.pairs import as_pairs
 from .places import Mark, mark_of
 from .syntax import Type
 from .views import Cell, as_steps, convert
 
 
+@dataclass(eq=False)
 class Traced:
-    """A tensor of the model: its cell, and a tensor without data that has its layout."""
+    """A tensor of the model."""
 
-    def __init__(self, cell: Cell, example: torch.Tensor) -> None:
-        self.cell, self.example = cell, example
+    cell: Cell
+    example: torch.Tensor
+    """Has its layout, and no data."""
 
 
 class Call(NamedTuple):
@@ -57,23 +61,21 @@ class Flattener:
             elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(graph)
             else:
-                self.place, has_gradients, autocasts = mark_of(node) or Mark(
-                    self.place, True, False
-                )
                 args, kwargs = substitute([node.args, node.kwargs], fx.Node, values.__getitem__)
                 call = Call(node.target, args, kwargs, node.meta.get("val"))
-                is_aten = isinstance(call.op, torch._ops.OpOverload)
-                result = self._run_call(self._autocast(call) if autocasts and is_aten else call)
-                values[node] = result if has_gradients else substitute(result, Traced, self._detach)
+                values[node] = self._run_call(call, mark_of(node) or Mark(self.place))
         return list(substitute(output.args[0], fx.Node, values.__getitem__))
 
-    def _run_call(self, call: Call) -> Any:
-        op, args = call.op, call.args
+    def _run_call(self, call: Call, mark: Mark) -> Any:
+        op, args, self.place = call.op, call.args, mark.place
         if op is operator.getitem and isinstance(args[0], list):
             return args[0][args[1]]
         if op is torch.ops.higher_order.wrap_with_autocast:
             return self.run(args[4], args[5:])
-        return self.apply(call)
+        if mark.autocasts and isinstance(op, torch._ops.OpOverload):
+            call = self._autocast(call)
+        result = self.apply(call)
+        return result if mark.has_gradients else substitute(result, Traced, self._detach)
 
     def _detach(self, x: Traced) -> Any:
         if not x.cell.read().has_gradient:
@@ -112,6 +114,8 @@ class Flattener:
             scale = kwargs.get("scale")
             node = recover_attention(args, scale, types[0], self.place, self._split_mask)
             return Traced(Cell(node), call.example)
+        if op is aten.view_as_real.default and args[0].op is aten.mul.Tensor:
+            return Traced(Cell(as_pairs(args[0], self.place)), call.example)
 
         node = Node(op, tuple(args), types, self.place, kwargs)
         if op in self.custom_ops:
@@ -122,6 +126,8 @@ class Flattener:
             except Refusal:
                 if not node.is_constant:  # Otherwise PyTorch can compute it now.
                     raise
+        if op.is_view and isinstance(call.example, torch.Tensor):
+            return Traced(Cell(node, call.args[0].cell), call.example)
         return self._results(node, call)
 
     def _results(self, node: Node, call: Call) -> Any:
@@ -134,6 +140,8 @@ class Flattener:
 
     def _write(self, call: Call) -> Any:
         """Applies the pure twin of an in-place op, and stores its result."""
+        if call.example is None:
+            raise self._unsupported(call)
         name, overload = call.op.overloadpacket.__name__, call.op._overloadname
         twin = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
         pure = getattr(getattr(aten, twin, None), overload, None)
@@ -143,13 +151,16 @@ class Flattener:
         if torch.Tag.inplace_view in call.op.tags:
             return self._apply(call._replace(op=pure))
         result = self._apply(call._replace(op=pure, example=_blank(call.example)))
-        target.cell.write(result.cell.read(), self.place)
+        try:
+            target.cell.write(result.cell.read(), self.place)
+        except Refusal as refusal:
+            raise self._unsupported(call) if self._decomposing else refusal from None
         return target
 
     def _decompose(self, call: Call) -> Any:
         decomposition = find_decomposition(call.op)
         if not decomposition or call.op in self._decomposing:
-            raise Refusal(f"{self._name(call.op)} is not supported")
+            raise self._unsupported(call)
         traced: dict[torch.Tensor, Traced] = {}
 
         def stand_in(x: Traced) -> torch.Tensor:
@@ -160,7 +171,7 @@ class Flattener:
         def find(tensor: torch.Tensor) -> Traced:
             if tensor not in traced:
                 if tensor.is_meta:  # Made from Python's numbers, which the meta device has lost.
-                    raise Refusal(f"{self._name(call.op)} is not supported")
+                    raise self._unsupported(call)
                 literal = Node(LITERAL, (tensor,), [Type.of(tensor)], self.place)
                 traced[tensor] = Traced(Cell(literal), tensor)
             return traced[tensor]
@@ -178,7 +189,7 @@ class Flattener:
                 results = decomposition(*args, **on_meta_device(kwargs))
             results = substitute(results, torch.Tensor, find)
         except RuntimeError as error:  # It needs the data, or a real device.
-            raise Refusal(f"{self._name(call.op)} is not supported") from error
+            raise self._unsupported(call) from error
         finally:
             self._decomposing.pop()
         if isinstance(results, list):
@@ -214,10 +225,14 @@ class Flattener:
         types = [Type.of(each) for each in _tensors(call.example)] if is_static else []
         node = Node(REFUSED, ("" if is_sequel else cause, used), types, self.place)
         self.refused.append(node)
-        for argument, value in zip(_schema_arguments(call.op), call.args, strict=False):
+        for i, argument in enumerate(_schema_arguments(call.op)):
             if argument.alias_info and argument.alias_info.is_write:
+                value = call.args[i] if i < len(call.args) else call.kwargs.get(argument.name)
                 substitute(value, Traced, lambda x: x.cell.spoil(node))
         return self._results(node, call) if is_static else Traced(Cell(node), call.example)
+
+    def _unsupported(self, call: Call) -> Refusal:
+        return Refusal(f"{self._name(call.op)} is not supported")
 
     def _name(self, op: Any) -> str:
         """The op that the model called, and not some part of its decomposition."""

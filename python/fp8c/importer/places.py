@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._dynamo.exc import UncapturedHigherOrderOpError
 from torch._subclasses import FakeTensor, fake_tensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -24,7 +25,8 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _IMPORTER = os.path.dirname(__file__) + os.sep
 
 _NEEDS_DATA = (
-    GuardOnDataDependentSymNode,
+    symbolic_shapes.GuardOnDataDependentSymNode,
+    symbolic_shapes.PendingUnbackedSymbolNotFound,
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
 )
@@ -55,9 +57,9 @@ def keeping_places() -> Iterator[None]:
 
 class Mark(NamedTuple):
     place: Place
-    has_gradients: bool
+    has_gradients: bool = True
     """False under `torch.no_grad()`."""
-    autocasts: bool
+    autocasts: bool = False
 
 
 def mark_of(node: fx.Node) -> Mark | None:
@@ -83,14 +85,20 @@ class Observer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "__get__" and func.__self__.__name__ in ("shape", "dtype", "device", "ndim"):
+        attribute = func.__self__.__name__ if name in ("__get__", "__set__") else None
+        if attribute in ("shape", "dtype", "device", "ndim"):
             return func(*args)
+        if attribute == "data" and name == "__get__":  # Export loses track of it.
+            func = torch.Tensor.detach
         if func is torch._C._set_grad_enabled:
             # The marks tell. Left to export, one such block costs a third of its time.
             self._has_gradients = args[0]
             with torch._C.DisableTorchFunction():
                 return func(*args)
         place = self.locate(traceback.walk_stack(inspect.currentframe()))
+        if attribute == "data" and name == "__set__":
+            self.note("assigning to a tensor's .data is not supported; use .copy_()", place)
+            return None
         if (name in _BRANCHES or name in _READS) and _is_unknown(args):
             self.note(_BRANCH if name in _BRANCHES else _READ, place)
             return self._make_up(name, args[0], place)
@@ -120,6 +128,8 @@ class Observer(TorchFunctionMode):
             self.note("a branch or a shape depends on the values in a tensor", place)
         elif isinstance(error, fake_tensor.UnsupportedOperatorException):
             self.note(f"{error.func.overloadpacket} is not supported", place)
+        elif isinstance(error, UncapturedHigherOrderOpError):
+            self.note("torch.cond and its kin are not supported; use torch.where", place)
         elif custom := re.match(r"There was no fake impl .*CustomOpDef\((.*?)\)", str(error)):
             self.note(f"{custom[1].replace('::', '.')} is not supported", place)
 

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from .errors import Place, Problem, UnsupportedError
+
 _CONTAINERS = (dict, OrderedDict, list, set)
 
 
@@ -64,6 +66,10 @@ def unused_name(name: str, taken: Container[str]) -> str:
 
 def find_held_tensors(module: torch.nn.Module) -> list[Source]:
     """Parameters, buffers and tensor attributes. Tied ones are one source."""
+    for path, each in module.named_modules():
+        if isinstance(each, torch.jit.ScriptModule):
+            cause = "TorchScript cannot be traced; use the module that it was made from"
+            raise UnsupportedError([Problem(cause, Place(path))])
     sources: dict[torch.Tensor, Source] = {}
     for kind in (Kind.PARAMETER, Kind.BUFFER, Kind.CONSTANT):
         for path, owner in module.named_modules(remove_duplicate=False):

@@ -1,7 +1,7 @@
 """Tensors that share memory, and what writing to one does to the others.
 
-Every view is one of five steps: view (a reshape), permute, expand, slice and detach. A `Cell` is a
-tensor as the model sees it: a base, or a step from another cell. Writing to a cell undoes its
+The common views become five steps: view (a reshape), permute, expand, slice and detach. A `Cell`
+is a tensor as the model sees it: a base, or a step from another cell. Writing to a cell undoes its
 steps, which gives the base a new value; reading one repeats them on the base's latest value.
 
     y = x[1:3]; y.mul_(2); return x      becomes      slice_scatter(x, mul(slice(x, 1, 3), 2), 1, 3)
@@ -95,7 +95,7 @@ def _undo(step: Node, whole: Node, part: Node, place: Place) -> Node:
         return whole.derive(scatter, part, *step.args[1:], shape=whole.shape, place=place)
     if step.op is DETACH:
         return part
-    raise Refusal(f"writing in place through {step.op} is not supported")
+    raise Refusal(f"writing in place through {step.op.overloadpacket} is not supported")
 
 
 class Cell:

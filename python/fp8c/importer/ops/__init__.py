@@ -1,6 +1,15 @@
 """The table from ATen ops to the compiler's input form, in one file for each kind of op."""
 
-from . import indexing, layers, pointwise, products, reductions, shapes
+from . import indexing, layers, pairs, pointwise, products, reductions, shapes
 from .table import find_rule
 
-__all__ = ["find_rule", "indexing", "layers", "pointwise", "products", "reductions", "shapes"]
+__all__ = [
+    "find_rule",
+    "indexing",
+    "layers",
+    "pairs",
+    "pointwise",
+    "products",
+    "reductions",
+    "shapes",
+]

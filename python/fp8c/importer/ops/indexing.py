@@ -47,6 +47,10 @@ def _positions(b: Builder, index: Value, size: int, wraps: bool = False) -> Valu
     return b.map(lambda i: (i < 0).select(i + size, i), index) if wraps else index
 
 
+def _with_a_dim(b: Builder, x: Value) -> Value:
+    return b.reshape(x, x.shape or [1])
+
+
 def _read(b: Builder, x: Value, indices: dict[int, Value], first: int) -> Value:
     """Replaces the dimensions in `indices` by those of their tensors, placed from `first` on."""
     common = broadcast_shapes([x.shape for x in indices.values()])
@@ -73,12 +77,15 @@ def embedding(b: Builder, table: Value, ids: Value, *_: Any) -> Value:
 
 @rule(aten.index_select)
 def index_select(b: Builder, x: Value, dim: int, index: Value) -> Value:
+    x = _with_a_dim(b, x)
     dim %= x.rank
     return _read(b, x, {dim: _positions(b, index, x.shape[dim])}, dim)
 
 
 @rule(aten.gather)
 def gather(b: Builder, x: Value, dim: int, index: Value, **_: Any) -> Value:
+    x, index = _with_a_dim(b, x), _with_a_dim(b, index)
+
     def read(body: Body, position: Scalar) -> Scalar:
         at = [body.index(loop) for loop in range(x.rank)]
         at[dim] = position
@@ -149,10 +156,14 @@ def _write(b: Builder, x: Value, dim: int, index: Value, updates: Value, accumul
 def scatter(
     b: Builder, x: Value, dim: int, index: Value, source: Value | Number, accumulate: bool = False
 ) -> Value:
+    if 0 in index.shape:
+        return x
+    x, index = _with_a_dim(b, x), _with_a_dim(b, index)
     dim %= x.rank
     index = _positions(b, index, x.shape[dim])
     if not isinstance(source, Value):
         source = b.full(index.shape, source, x.dtype)
+    source = _with_a_dim(b, source)
     for each, size in enumerate(index.shape):
         source = b.slice(source, each, 0, size)
     # The index may cover only a corner of the other dimensions.

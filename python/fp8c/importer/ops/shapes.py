@@ -1,6 +1,6 @@
 """Ops that make tensors, or move elements without computing on them.
 
-Every view has become one of view, permute, expand, slice and detach; see `views.py`.
+`views.py` has put the many reshapes, transposes and slices in terms of one each.
 """
 
 from collections.abc import Sequence
@@ -85,6 +85,16 @@ def flip(b: Builder, x: Value, dims: Sequence[int]) -> Value:
         return body.extract(x, at)
 
     return b.generic(x.shape, [], read)
+
+
+@rule(aten.diagonal.default)
+def diagonal(b: Builder, x: Value, offset: int, rows: int, columns: int) -> Value:
+    *_, length = shape = b.result.shape
+    pair = rows % x.rank, columns % x.rank
+    x = b.slice(b.slice(x, pair[0], max(-offset, 0), length), pair[1], max(offset, 0), length)
+    others = iter(range(x.rank))
+    loops = [len(shape) - 1 if dim in pair else next(others) for dim in range(x.rank)]
+    return b.generic(shape, [(x, loops)], lambda _, element: element)
 
 
 @rule(aten.repeat)
