@@ -183,3 +183,12 @@ def test_quantizes_by_default_and_keeps_the_models_names():
     recipes = {layer["name"]: layer["recipe"] for layer in fp8c.report(llama())["layers"]}
     assert recipes["model.layers.0.mlp.up_proj"] == "tensorwise"
     assert recipes["lm_head"] == "none"
+
+
+def test_a_compiled_model_brings_its_options():
+    compiled = fp8c.compile(llama(), recipe="rowwise", mesh={"tp": 2})
+    fp8c.generate(compiled, prompt(1), max_new_tokens=1, skip="lm_head")
+    layers = {layer["name"]: layer for layer in fp8c.report(compiled)["layers"]}
+    up = layers["model.layers.0.mlp.up_proj"]
+    assert (up["recipe"], up["style"]) == ("rowwise", "colwise")
+    assert layers["lm_head"]["recipe"] == "none"

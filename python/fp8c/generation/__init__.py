@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
+from .._module import CompiledModule
 from .._options import Options
 
 _OPTIONS = {field.name for field in dataclasses.fields(Options)}
@@ -33,7 +34,8 @@ def generate(
 
     `model` is a causal language model of transformers. The keywords are settings of its
     `generate`, such as `max_new_tokens` and `do_sample`, and options of `fp8c.compile`, such as
-    `recipe` and `mesh`. A setting that is not implemented is an error.
+    `recipe` and `mesh`. A setting that is not implemented is an error. If `model` came from
+    `fp8c.compile`, its options are the defaults.
 
     Prompts are taken in pieces of one of the sizes in `buckets`. Programs and weights are kept for
     the next call, for as long as the model lives.
@@ -43,6 +45,9 @@ def generate(
     from .settings import NAMES, Settings
     from .step import check_model
 
+    options = Options()
+    if isinstance(model, CompiledModule):
+        model, options = model.original, model._programs.options
     lm = check_model(model)
     for name in keywords.keys() - NAMES - _OPTIONS:
         close = difflib.get_close_matches(name, NAMES | _OPTIONS, n=1)
@@ -50,7 +55,8 @@ def generate(
         raise TypeError(f"generate has no setting or option {name!r}{hint}")
     given = {name: keywords.pop(name) for name in NAMES & keywords.keys()}
     settings = Settings.merge(lm.generation_config, given)
-    options = Options.parse(keywords)
+    parsed = Options.parse(keywords)
+    options = dataclasses.replace(options, **{name: getattr(parsed, name) for name in keywords})
     return continue_text(
         lm, input_ids, attention_mask, settings, options, buckets, generator, streamer
     )
