@@ -53,8 +53,7 @@ def test_small_models(family, tp, target):
 @pytest.mark.parametrize("name", ["gpt2", "smollm2"])
 def test_pretrained_models(name, tp):
     ids = tokenizer(name)("Once upon a time, in", return_tensors="pt").input_ids
-    # The small models try buckets on each mesh. Here one program is enough to wait for.
-    options = {"recipe": "none", "mesh": {"tp": tp}} | ({} if tp == 1 else {"buckets": [1]})
+    options = {"recipe": "none", "mesh": {"tp": tp}}
     assert_same_tokens(pretrained(name), ids, options, max_new_tokens=16)
 
 
