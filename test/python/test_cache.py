@@ -119,6 +119,14 @@ def test_damaged_trace_and_misplaced_program(cache):
         run()
 
 
+def test_what_a_killed_process_left_is_removed(cache):
+    run()
+    (entry,) = folders(cache)
+    entry.rename(entry.with_name(f"{entry.name.partition('-')[0]}.partial.x"))
+    run()
+    assert folders(cache) == [entry]
+
+
 def test_is_private(cache):
     run()
     assert all(each.stat().st_mode & 0o077 == 0 for each in [cache, *folders(cache)])

@@ -21,6 +21,7 @@ CHANGES = {
     "one element": lambda m: m.down.weight.detach()[-1, -1].add_(1),
     "through data": lambda m: m.up.weight.data.mul_(2),
     "new data": lambda m: setattr(m.up.weight, "data", torch.randn(16, 32).T),
+    "transposed data": lambda m: setattr(m.up.weight, "data", m.up.weight.data.view(16, 32).T),
     "new parameter": lambda m: setattr(m.up, "bias", nn.Parameter(torch.randn(32))),
     "new layer": lambda m: setattr(m, "down", nn.Linear(32, 16)),
 }
@@ -55,6 +56,34 @@ def test_new_structure_gets_a_new_program(change, monkeypatch):
     compiled = fp8c.compile(module, recipe="none")
     compiled(x)
     RESHAPES[change](module)
+    assert agrees(compiled, x)
+
+
+OFFSETS = [1.0]
+
+
+class Offset(nn.Module):
+    def forward(self, x):
+        return x + OFFSETS[0]
+
+
+def test_new_dtype():
+    module, x = MLP(), torch.randn(4, 16)
+    compiled = fp8c.compile(module, recipe="none")
+    compiled(x)
+    module.double()
+    with pytest.raises(RuntimeError, match="float64"):
+        compiled(x)
+    assert agrees(compiled, x.double())
+
+
+def test_global_that_forward_reads(monkeypatch):
+    module, x = Offset(), torch.randn(4)
+    compiled = fp8c.compile(module)
+    assert agrees(compiled, x)
+    monkeypatch.setitem(globals(), "OFFSETS", [5.0])
+    assert agrees(compiled, x)
+    OFFSETS[0] = 6.0
     assert agrees(compiled, x)
 
 
