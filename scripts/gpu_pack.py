@@ -69,7 +69,10 @@ def add_fp8c(build: Path, scratch: Path) -> None:
     test = ROOT / "test/python/test_cuda.py"
     if subprocess.call([sys.executable, "-m", "pytest", test, "--quiet"], env=environment):
         sys.exit(f"gpu-check: {test.name} fails on the simulator, so programs may be missing")
-    copy(scratch / "cache", build / "cache")
+    (build / "cache").mkdir(mode=0o700)
+    # The simulator reads the kernels in a rehearsal.
+    for name in "programs", "kernels":
+        copy(scratch / "cache" / name, build / "cache" / name)
 
 
 def add_nanobind_backends(site: Path, scratch: Path) -> None:
