@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
+from tables import print_table, print_verdicts
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ["torch f32", "torch bf16", "torchao int8 weights", "torchao float8"]
@@ -97,14 +98,6 @@ def measure_peer(peer: str, folder: Path, threads: int) -> float:
     return float(run(sys.executable, ROOT / "bench" / "peers.py", peer, folder, str(threads)))
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    print()
-    for row in [header, ["-" * width for width in widths], *rows]:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        print(f"| {' | '.join(cells)} |")
-
-
 def print_times(seconds: dict[str, dict[Block, float]], peak: float) -> None:
     def describe(name: str, block: Block) -> str:
         taken = seconds[name][block]
@@ -135,10 +128,7 @@ def print_targets(ours: dict[Block, Measurement], peak: float, bandwidth: float)
         ("its memory after load", f"{memory:.2f}× the fp8 weights", "at most 1.3×", memory <= 1.3),
         ("fp8-compile", f"{compiling:.2f} s", "under 2 s", compiling < 2),
     ]
-    print_table(
-        ["SwiGLU block, tensorwise", "Measured", "Target", "Verdict"],
-        [[*cells, "pass" if met else "miss"] for *cells, met in targets],
-    )
+    print_verdicts("SwiGLU block, tensorwise", targets)
 
 
 def main() -> None:

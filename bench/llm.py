@@ -1,0 +1,119 @@
+"""Times SmolLM2-135M under fp8c, transformers and torchao.
+
+.venv/bin/python bench/llm.py [--rounds N] [--only generate|prefill|python]
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+import llm_calls
+from tables import Target, print_table, print_verdicts
+
+SETTLE_SECONDS = 0.25
+"""How long an idle process's OpenMP threads may go on spinning."""
+
+Prepare = Callable[[str], None]
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def time_call(process: ProcessPoolExecutor) -> float:
+    time.sleep(SETTLE_SECONDS)
+    return process.submit(llm_calls.time_call).result()
+
+
+def first_call(process: ProcessPoolExecutor, prepare: Prepare, contender: str) -> float:
+    print(f"starting {contender}", file=sys.stderr)
+    process.submit(prepare, contender).result()
+    return time_call(process)
+
+
+def race(prepare: Prepare, contenders: list[str], rounds: int) -> dict[str, list[float]]:
+    """Contenders take turns, so that a slow minute of the machine slows them all."""
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(new_process()) for name in contenders}
+        for name, process in processes.items():
+            first_call(process, prepare, name)
+        times = [[time_call(each) for each in processes.values()] for _ in range(rounds)]
+    return {name: [each[index] for each in times] for index, name in enumerate(contenders)}
+
+
+def report(title: str, seconds: dict[str, list[float]], tokens: int) -> dict[str, float]:
+    """Prints a race, and returns how many times faster than each contender fp8c is."""
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    ratios = {name: median / medians["fp8c"] for name, median in medians.items()}
+    rows = [
+        [
+            name,
+            f"{medians[name]:.3f} s ({ratios[name]:.2f}×)",
+            f"{min(times):.3f}–{max(times):.3f} s",
+            f"{tokens / medians[name]:.1f}",
+        ]
+        for name, times in seconds.items()
+    ]
+    print_table([title, "Median", "Range", "Tokens a second"], rows)
+    return ratios
+
+
+def start_up(name: str, prepare: Prepare) -> Iterator[Target]:
+    """The cache lacks the programs for the first process, and has them for the second."""
+    for kind, limit in ("first", 30), ("cached", 3):
+        with new_process() as process:
+            seconds = first_call(process, prepare, "fp8c")
+        yield f"{name}, {kind} call", f"{seconds:.1f} s", f"under {limit} s", seconds < limit
+
+
+def generate(rounds: int) -> Iterator[Target]:
+    yield from start_up("generate", llm_calls.prepare_generate)
+    dtypes = ["float32", "bfloat16", "float16"]
+    seconds = race(llm_calls.prepare_generate, ["fp8c", *dtypes], rounds)
+    title = f"{llm_calls.NEW_TOKENS} tokens after {llm_calls.PROMPT_TOKENS}"
+    ratios = report(title, seconds, llm_calls.NEW_TOKENS)
+    ratio, best = min((ratios[dtype], dtype) for dtype in dtypes)
+    yield "generate", f"{ratio:.2f}× transformers in {best}", "at least 2.5×", ratio >= 2.5
+
+
+def prefill(rounds: int) -> Iterator[Target]:
+    yield from start_up("prefill", llm_calls.prepare_prefill)
+    seconds = race(llm_calls.prepare_prefill, ["fp8c", "torchao float8", "float32"], rounds)
+    tokens = llm_calls.PREFILL_TOKENS
+    ratio = report(f"Prefill of {tokens} tokens", seconds, tokens)["torchao float8"]
+    yield "prefill", f"{ratio:.2f}× torchao float8", "at least 2×", ratio >= 2
+
+
+def python(_rounds: int) -> Iterator[Target]:
+    with new_process() as process:
+        micros = process.submit(llm_calls.python_seconds).result() * 1e6
+    yield "Python in a call", f"{micros:.0f} µs", "under 100 µs", micros < 100
+
+
+PARTS = {"generate": generate, "prefill": prefill, "python": python}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=PARTS, help="run one part")
+    parser.add_argument("--rounds", type=int, default=7, help="timed calls of each contender")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be positive")
+
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ |= {"FP8C_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        parts = [PARTS[args.only]] if args.only else PARTS.values()
+        targets = [target for part in parts for target in part(args.rounds)]
+    print_verdicts(f"SmolLM2-135M, {llm_calls.RECIPE}", targets)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+"""On real text, each recipe costs a pretrained model what it does in torchao."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+from models import pretrained, tokenizer
+
+TOKENS = 2048
+
+
+@pytest.mark.parametrize("recipe", ["tensorwise", "rowwise"])
+def test_perplexity_is_within_a_hundredth_of_torchaos(recipe, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    bench = importlib.import_module("perplexity")
+    ids = tokenizer("smollm2")(bench.python_reference(), verbose=False).input_ids
+    ours, theirs = bench.compare(pretrained("smollm2"), bench.cut_windows(ids, TOKENS), recipe)
+    assert ours == pytest.approx(theirs, rel=0.01)
