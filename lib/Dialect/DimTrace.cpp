@@ -49,6 +49,31 @@ bool isTakenApart(Value tensor, unsigned dim) {
       });
 }
 
+/// Whether `value` is an activation: made from a layer's output, state, or an
+/// input of floats. Masks and biases by position are none, although ids and
+/// integer masks may go into them.
+bool isActivation(Value value, bool isLookedUp = false) {
+  SetVector<Value> sources;
+  sources.insert(value);
+  // The set grows as the loop goes.
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Value source = sources[next];
+    if (auto argument = dyn_cast<BlockArgument>(source)) {
+      auto func = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+      if (getArgumentPort(func, argument.getArgNumber()).role != Role::Param &&
+          (isLookedUp || isa<FloatType>(getElementTypeOrSelf(source))))
+        return true;
+      continue;
+    }
+    auto embedding = source.getDefiningOp<EmbeddingOp>();
+    if (source.getDefiningOp<ProductOpInterface>() ||
+        (embedding && isActivation(embedding.getIds(), /*isLookedUp=*/true)))
+      return true;
+    sources.insert_range(getAllOperands(source.getDefiningOp()));
+  }
+  return false;
+}
+
 /// How a factor is dealt out: `chunk` elements to a rank, drawn alike from
 /// `parts` equal parts, which stand for the outer dimensions of a reshape.
 struct Deal {
@@ -120,7 +145,7 @@ private:
     for (auto [index, tensor] : llvm::enumerate(tensors)) {
       if (spread == Spread::Forwards && index < op->getNumOperands())
         continue;
-      if (index == entry)
+      if (index == entry || isShared(op, tensors[entry], tensor))
         continue;
       auto [next, outer] = findLanding(tensor, dims[index], factor, deal);
       if (next)
@@ -129,6 +154,14 @@ private:
       else if (index >= op->getNumOperands() && !rule->factors[factor].combiner)
         trace.isBlocked = true;
     }
+  }
+
+  /// Whether `tensor` is something like a bias for each head. Every rank can
+  /// compute it whole, and the blocks that share it must not be linked by it.
+  bool isShared(Operation *op, Value from, Value tensor) const {
+    return spread == Spread::AcrossParts && !isa<ProductOpInterface>(op) &&
+           tensor.getDefiningOp() != op && isa<TensorType>(tensor.getType()) &&
+           isActivation(from) && !isActivation(tensor);
   }
 
   /// A part's chunk is to the whole's as its extent is.

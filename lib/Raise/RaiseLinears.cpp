@@ -225,6 +225,18 @@ LogicalResult absorbFlatten(LinearOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// A product of two activations is no surprise, unless nothing is a layer: the
+/// weights may then be unmarked.
+void noteMissedLayers(func::FuncOp func) {
+  bool hasLayers = !func.getOps<ProductOpInterface>().empty();
+  for (auto op : func.getOps<linalg::LinalgOp>())
+    if (linalg::isaContractionOpInterface(op) &&
+        (!hasLayers || llvm::any_of(op.getDpsInputs(), findLayer)))
+      reportNote(op, op->getName().getStringRef() +
+                         " is no linear layer; it runs unquantized. A layer "
+                         "has one fp8.param matrix as an operand");
+}
+
 struct RaiseLinears : impl::RaiseLinearsBase<RaiseLinears> {
   void runOnOperation() override {
     // A bias may be added before the tokens are unflattened, or after.
@@ -237,13 +249,7 @@ struct RaiseLinears : impl::RaiseLinearsBase<RaiseLinears> {
       for (const FrozenRewritePatternSet &patterns : rounds)
         if (failed(applyPatternsGreedily(func, patterns)))
           return signalPassFailure();
-      for (auto op : func.getOps<linalg::LinalgOp>())
-        if (linalg::isaContractionOpInterface(op) &&
-            llvm::any_of(op.getDpsInputs(), findLayer))
-          reportNote(op, op->getName().getStringRef() +
-                             " reads a weight but is no linear layer, so it "
-                             "runs unquantized. A layer has one fp8.param "
-                             "matrix as an operand");
+      noteMissedLayers(func);
     }
   }
 };

@@ -145,4 +145,3 @@ def test_products_of_activations(target, dtype, spec, matmuls):
     assert torch.equal(out["plain"], expected.to(dtype))
     assert torch.equal(out["added"], (expected + init).to(dtype))
     assert (g.program.report["matmuls"] > 0) == bool(matmuls)
-    assert g.program.report["notes"] == []

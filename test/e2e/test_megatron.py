@@ -146,6 +146,24 @@ def test_a_reshape_of_any_split(target, shape, sharding):
         assert_same_bits(each, x.view(shape))
 
 
+def test_a_bias_for_each_head_links_no_blocks(target):
+    x, slopes, g = torch.randn(2, 4, 16), torch.randn(1, 4, 1, 4), Graph()
+    bias = g.slice(g.param("slopes", slopes), (0, 1, 0, 0), (1, 2, 1, 4))
+    y, expected = g.input("x", x), x.double()
+    for block in "ab":
+        w, out = torch.randn(2, 16, 16) / 4
+        heads = g.reshape(g.linear(y, g.param(block, w)), 2, 4, 2, 8)
+        mixed = g.reshape(g.attention(heads, heads, heads, 0.25, bias), 2, 4, 16)
+        y = g.linear(mixed, g.param(f"{block}.out", out))
+
+        heads = (expected @ w.double().T).view(2, 4, 2, 8).transpose(1, 2)
+        mixed = (heads @ heads.mT / 4 + slopes[:, 1:3]).softmax(-1) @ heads
+        expected = mixed.transpose(1, 2).flatten(2) @ out.double().T
+    assert decibels(g.run(target, "--recipe", "none", "--mesh", "tp=2", y=y)["y"], expected) > 100
+    assert list(styles(g.program).values()) == ["colwise", "rowwise"] * 2
+    assert large(g.program) == ["all_reduce"] * 2
+
+
 def test_a_single_key_head_is_replicated(target):
     model, g = Decoder(4, 1, fused=False), Graph()
     y = g.run(target, "--recipe", "none", "--mesh", "tp=2", y=model.build(g))["y"]

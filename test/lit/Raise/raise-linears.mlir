@@ -12,7 +12,9 @@
 #nk = affine_map<(m, n, k) -> (n, k)>
 #mn = affine_map<(m, n, k) -> (m, n)>
 
-// CHECK: fp8.notes = ["line {{[0-9]+}}: linalg.batch_matmul reads a weight but is no linear layer{{[^"]*}}"]
+// CHECK: fp8.notes = [
+// CHECK-SAME: linalg.matmul is no linear layer; it runs unquantized
+// CHECK-SAME: linalg.batch_matmul is no linear layer
 
 // CHECK-LABEL: @transposed_by_maps
 // CHECK-NEXT: %[[Y:.*]] = fp8.linear "mlp.up" forward %arg0, %arg1 :
