@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from ._module import CompiledModule
+from ._module import original_of
 from .importer import Signature, import_module
 
 
@@ -33,7 +33,7 @@ def export(
         raise ValueError(f"'{program}' is where the weights would go; name a .mlir file")
     if not program.parent.is_dir():
         raise FileNotFoundError(f"cannot write '{program}': there is no folder '{program.parent}'")
-    module = module.original if isinstance(module, CompiledModule) else module
+    module = original_of(module)
     args = (args,) if isinstance(args, torch.Tensor) else args
     mlir, signature = import_module(module, args, kwargs)
     tensors = _find_tensors(module, signature)

@@ -118,14 +118,20 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"fp8c.compile takes a torch.nn.Module, not a {type(module).__name__}")
+    module = original_of(module)
+    parsed = Options.parse(options)
+    device_of(module, parsed)
+    return CompiledModule(module, parsed)
+
+
+def original_of(module: torch.nn.Module) -> torch.nn.Module:
+    """The module to trace. A compiled part would hide its layers behind a call of the runtime."""
     if isinstance(module, CompiledModule):
         module = module.original
     for path, part in module.named_modules():
         if isinstance(part, CompiledModule):
             raise ValueError(f"'{path}' is compiled already; put its .original in its place")
-    parsed = Options.parse(options)
-    device_of(module, parsed)
-    return CompiledModule(module, parsed)
+    return module
 
 
 def report(model: torch.nn.Module) -> dict[str, Any]:

@@ -65,6 +65,16 @@ def test_llama(place):
     assert decibels(actual.loss.cpu(), expected.loss) > 80
 
 
+def test_generate(place):
+    device, target = place
+    model = tiny("llama", initializer_range=0.3, tie_word_embeddings=False)
+    ids, settings = token_ids(2, 11), {"max_new_tokens": 6, "eos_token_id": None}
+    expected = model.generate(ids, **settings)
+    options = {"recipe": "none", "target": target, "max_cache_len": 32, "buckets": [8]}
+    actual = fp8c.generate(model.to(device), ids.to(device), **settings, **options)
+    assert actual.device.type == device and actual.tolist() == expected.tolist()
+
+
 def test_token_out_of_range(place):
     device, target = place
     module, compiled = lookup(device, target=target)

@@ -57,6 +57,8 @@ def test_a_compiled_module_exports_as_its_original(tmp_path):
     fp8c.export(module, (x,), tmp_path / "plain.mlir")
     fp8c.export(fp8c.compile(module), (x,), tmp_path / "compiled.mlir")
     assert (tmp_path / "plain.mlir").read_text() == (tmp_path / "compiled.mlir").read_text()
+    with pytest.raises(ValueError, match="'1' is compiled already"):
+        fp8c.export(nn.Sequential(nn.ReLU(), fp8c.compile(module)), (x,), tmp_path / "part.mlir")
 
 
 def as_gpt2_is_published(name):
