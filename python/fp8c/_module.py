@@ -120,6 +120,7 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
         raise TypeError(f"fp8c.compile takes a torch.nn.Module, not a {type(module).__name__}")
     module = original_of(module)
     parsed = Options.parse(options)
+    parsed.refuse_those_of_a_step()
     device_of(module, parsed)
     return CompiledModule(module, parsed)
 

@@ -1,4 +1,4 @@
-"""The keywords of `compile` and `generate`: checked, and spelled as flags of the compiler."""
+"""The keywords of `compile`, `generate` and `Trainer`: checked, and spelled as flags."""
 
 import difflib
 import math
@@ -16,6 +16,7 @@ RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp", "none")
 STYLES = ("colwise", "rowwise", "replicated")
 TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
 AXES = ("dp", "tp")
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Options:
     plan: str = "auto"
     sequence_parallel: bool = False
     global_scales: bool = False
+    fsdp: bool = True
+    microbatches: int | None = None
+    param_dtype: str | None = None
+    reduce_dtype: str | None = None
+    recompute: str = ""
+    clip_grad_norm: float | None = None
     target: str | None = None
     fuse: bool = True
     dump_dir: Path | None = None
@@ -64,20 +71,40 @@ class Options:
 
     def flags(self, target: str, mesh: Mesh) -> list[str]:
         """What fp8-compile must be told, for the ranks of one session."""
-        values = {
-            "target": target,
-            "recipe": self.recipe,
-            "skip": self.skip,
-            "mesh": str(mesh),
-            "plan": self.plan,
-        }
-        switches = {
-            "sequence-parallel": self.sequence_parallel,
-            "global-scales": self.global_scales,
-            "no-fuse": not self.fuse,
-        }
-        flags = [f"--{name}={value}" for name, value in values.items() if value]
-        return flags + [f"--{name}" for name, is_on in switches.items() if is_on]
+        return _spell(
+            target=target,
+            recipe=self.recipe,
+            skip=self.skip,
+            mesh=str(mesh),
+            plan=self.plan,
+            param_dtype=self.param_dtype,
+            sequence_parallel=self.sequence_parallel,
+            global_scales=self.global_scales,
+            no_fuse=not self.fuse,
+        )
+
+    def training_flags(self) -> list[str]:
+        """What it must be told besides, with --train or --backward."""
+        return _spell(
+            no_fsdp=not self.fsdp,
+            microbatches=self.microbatches,
+            reduce_dtype=self.reduce_dtype,
+            recompute=self.recompute,
+            clip_grad_norm=self.clip_grad_norm,
+        )
+
+    def refuse_those_of_a_step(self) -> None:
+        for name in "microbatches", "clip_grad_norm":
+            if getattr(self, name) is not None:
+                raise TypeError(f"{name} is about a whole step, so only fp8c.Trainer takes it")
+
+
+def _spell(**values: object) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
+        for name, value in values.items()
+        if value
+    ]
 
 
 def _unknown(kind: str, name: object, known: Collection[str]) -> str:
@@ -121,7 +148,7 @@ def _recipe(value: Any) -> str:
     return ",".join(items)
 
 
-def _skip(value: Any) -> str:
+def _globs(value: Any) -> str:
     if isinstance(value, Mapping):
         raise TypeError("expected a string or a list of layers")
     return ",".join(_items(value))
@@ -176,12 +203,19 @@ def _count(value: Any) -> int:
     return value
 
 
-def _seconds(value: Any) -> float:
+def _positive(value: Any, kind: str = "number") -> float:
     if not isinstance(value, int | float) or isinstance(value, bool):
-        raise TypeError("expected a number of seconds")
+        raise TypeError(f"expected a {kind}")
     if not 0 < value < math.inf:
-        raise ValueError("expected a positive number of seconds")
+        raise ValueError(f"expected a positive {kind}")
     return float(value)
+
+
+def _dtype(value: Any) -> str:
+    names = {dtype: name for name, dtype in DTYPES.items()}
+    if not isinstance(value, str | torch.dtype):
+        raise TypeError("expected a torch.dtype or its short name")
+    return names[value] if value in names else _choose("type", value, DTYPES)
 
 
 def _path(value: Any) -> Path:
@@ -209,17 +243,23 @@ def _device(value: Any) -> torch.device:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "recipe": _recipe,
-    "skip": _skip,
+    "skip": _globs,
     "mesh": _mesh,
     "plan": _plan,
     "sequence_parallel": _switch,
     "global_scales": _switch,
+    "fsdp": _switch,
+    "microbatches": _count,
+    "param_dtype": _dtype,
+    "reduce_dtype": _dtype,
+    "recompute": _globs,
+    "clip_grad_norm": _positive,
     "target": lambda value: _choose("target", value, TARGETS),
     "fuse": _switch,
     "dump_dir": _path,
     "check_finite": _switch,
     "threads": _count,
-    "timeout": _seconds,
+    "timeout": lambda value: _positive(value, "number of seconds"),
     "weights": _existing_path,
     "device": _device,
 }
