@@ -71,6 +71,11 @@ public:
     copy(to, from, bytes);
   }
 
+  /// An output is often new memory, and faults on each page that is written.
+  void expectToFill(std::span<std::byte> memory) override {
+    preferHugePages(memory);
+  }
+
   void launch(unsigned kernel, std::span<void *const> args) override {
     Launcher &launcher = launchers[kernel];
     std::ranges::copy(args, launcher.args.begin());

@@ -12,6 +12,14 @@ constexpr size_t pageBytes = 4 << 10;
 constexpr size_t hugePageBytes = 2 << 20;
 constexpr size_t regionBytes = 32 << 20;
 
+void preferHugePages(std::span<std::byte> memory) {
+  auto address = reinterpret_cast<uintptr_t>(memory.data());
+  uintptr_t begin = roundUp(address, hugePageBytes);
+  uintptr_t end = (address + memory.size()) / hugePageBytes * hugePageBytes;
+  if (begin < end)
+    madvise(reinterpret_cast<void *>(begin), end - begin, MADV_HUGEPAGE);
+}
+
 /// They start on a huge page, so that all whole ones can be used.
 static std::shared_ptr<std::byte> mapPages(size_t bytes) {
   size_t mapped = bytes + hugePageBytes;
@@ -21,7 +29,7 @@ static std::shared_ptr<std::byte> mapPages(size_t bytes) {
     throw Error("out of memory: cannot allocate {} bytes", bytes);
   auto *start = reinterpret_cast<std::byte *>(
       roundUp(reinterpret_cast<uintptr_t>(mapping), hugePageBytes));
-  madvise(start, bytes, MADV_HUGEPAGE);
+  preferHugePages({start, bytes});
   return {start, [=](std::byte *) { munmap(mapping, mapped); }};
 }
 

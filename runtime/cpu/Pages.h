@@ -7,6 +7,9 @@
 
 namespace fp8::rt {
 
+/// Asks the kernel to use the huge pages that lie wholly within `memory`.
+void preferHugePages(std::span<std::byte> memory);
+
 /// Lays buffers end to end in huge pages. Most weights of a small model fill
 /// none alone, and are read about a tenth more slowly from ordinary ones.
 ///

@@ -73,6 +73,9 @@ public:
   virtual void upload(void *to, const void *from, size_t bytes) = 0;
   virtual void download(void *to, const void *from, size_t bytes) = 0;
 
+  /// A hint that the next call will write all of this memory of the caller's.
+  virtual void expectToFill(std::span<std::byte>) {}
+
   // Steps, queued on the compute stream. They allocate nothing.
   virtual void launch(unsigned kernel, std::span<void *const> args) = 0;
   virtual void pack(const fb::PackMatrix &pack, const void *from, void *to) = 0;

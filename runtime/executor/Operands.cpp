@@ -26,8 +26,13 @@ size_t Executor::attach(const fb::Entry &entry, std::span<const Operand> inputs,
     unsigned tensor = entry.outputs()->Get(index);
     const Part &part = partIn(tensor, outputs[index]);
     // State has to outlast the call.
-    if (program.tensor(tensor).role() == fb::Role::Output && part.isFirstCopy())
-      memory.place(tensor, findInPlace(device, part, outputs[index].tensor));
+    if (program.tensor(tensor).role() != fb::Role::Output ||
+        !part.isFirstCopy())
+      continue;
+    std::byte *inPlace = findInPlace(device, part, outputs[index].tensor);
+    memory.place(tensor, inPlace);
+    if (inPlace)
+      device.expectToFill({inPlace, part.bytes()});
   }
   return copied;
 }

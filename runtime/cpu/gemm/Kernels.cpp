@@ -85,6 +85,7 @@ public:
   void finish() {
     using Codes = typename Result::Codes;
     constexpr size_t bytes = elementBytes<Result>;
+    constexpr size_t rowsAhead = 2;
 
     Floats scales[maxPanels], biases[maxPanels];
     for (size_t panel = 0; panel < panelCount; ++panel) {
@@ -104,9 +105,11 @@ public:
       for (size_t panel = 0; panel < panelCount; ++panel) {
         prefetch(sumsOf(panel) + row, 2 * sizeof(Floats));
         Floats values = __builtin_elementwise_fma(
-            sumsOf(panel)[row] * scratch.factors[panel],
+            sumsOf(panel)[row] * load<Floats>(factorsOf(panel)),
             lhsScale * scales[panel], biases[panel]);
         size_t first = columnOf(panel);
+        if (row + rowsAhead < rows.size)
+          prefetch(line, (rowsAhead * rhs.rows + first) * bytes);
         storeUpTo(line + first * bytes, Result::encode(values),
                   (rhs.rows - first) * bytes);
       }
@@ -212,11 +215,9 @@ private:
   Panels fetchPanels(size_t first, Interval depths, size_t count = 1,
                      size_t gap = 1) {
     if (isPacked()) {
-      auto [rowBytes, factorsOffset] = product.rhsLayout;
-      if (first == 0 && depths.begin == 0)
-        std::memcpy(scratch.factors,
-                    rhs.data + factorsOffset + columns.begin * sizeof(float),
-                    panelCount * sizeof(Floats));
+      size_t rowBytes = product.rhsLayout.rowBytes;
+      for (size_t i = 0; i < count; ++i)
+        prefetch(factorsOf(first + i * gap), 0);
       return {rhs.data + columnOf(first) * rowBytes +
                   depths.begin * width * elementBytes<Rhs>,
               gap * width * rowBytes};
@@ -244,6 +245,12 @@ private:
 
   bool isPacked() const { return product.rhsLayout.rowBytes != 0; }
   size_t columnOf(size_t panel) const { return columns.begin + panel * width; }
+  const void *factorsOf(size_t panel) const {
+    if (!isPacked())
+      return scratch.factors + panel;
+    return rhs.data + product.rhsLayout.factorsOffset +
+           columnOf(panel) * sizeof(float);
+  }
   Floats *sumsOf(size_t panel) { return scratch.sums + panel * rows.size; }
 
   const Product product;
