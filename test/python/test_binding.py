@@ -39,14 +39,15 @@ func.func @main(%x: !x {fp8.input = "x"},
 
 
 @pytest.fixture
-def build(tmp_path):
+def build(tmp_path, monkeypatch):
     """Compiles LAYER, with its kernels where the simulator looks, and returns the file."""
+    monkeypatch.setenv("FP8SIM_KERNELS", str(tmp_path))
 
     def build(rows=8, target="cpu", tp=1, recipe="none"):
         name = f"{rows}-{target}-{tp}-{recipe}"
         source, output = tmp_path / f"{name}.mlir", tmp_path / f"{name}.fp8x"
         source.write_text(LAYER.replace("ROWS", str(rows)))
-        kernels = Path(os.environ.get("FP8SIM_KERNELS", tmp_path)) / tmp_path.name / name
+        kernels = tmp_path / name
         flags = ["--target", target, "--recipe", recipe, "--mesh", f"tp={tp}", "--plan=fc=rowwise"]
         subprocess.run(
             [BIN / "fp8-compile", source, "-o", output, "--dump-dir", kernels, *flags], check=True
