@@ -93,8 +93,11 @@ def prefill(rounds: int) -> Iterator[Target]:
 
 def python(_rounds: int) -> Iterator[Target]:
     with new_process() as process:
-        micros = process.submit(llm_calls.python_seconds).result() * 1e6
-    yield "Python in a call", f"{micros:.0f} µs", "under 100 µs", micros < 100
+        seconds = process.submit(llm_calls.python_seconds).result()
+    warm, cold, idle = (each * 1e6 for each in seconds)
+    yield "Python in a call, by itself", f"{warm:.0f} µs", "under 100 µs", warm < 100
+    figure = f"{cold:.0f} µs; an idle module takes {idle:.0f}"
+    yield "Python in a call, after the program", figure, "under 100 µs", cold < 100
 
 
 PARTS = {"generate": generate, "prefill": prefill, "python": python}

@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from perplexity import MODEL, python_reference, with_torchao
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 import fp8c
 from fp8c._native import runtime
@@ -17,8 +18,15 @@ PREFILL_TOKENS = 512
 PROMPT_TOKENS = 32
 NEW_TOKENS = 64
 RECIPE = "tensorwise"
+CALLS = 200
 
 _call: Callable[[], object]
+
+
+def repeat(call: Callable[[], object]) -> None:
+    """Makes it the one that `time_call` times."""
+    global _call
+    _call = call
 
 
 def _load(tokens: int, dtype: str = "float32") -> tuple[Any, torch.Tensor]:
@@ -52,28 +60,50 @@ def prepare_prefill(contender: str) -> None:
 
 
 def time_call() -> float:
+    return _seconds(_call)
+
+
+class _Idle(torch.nn.Module):
+    """The least that a language model can do: allocate its logits, and wrap them."""
+
+    def forward(self, vocabulary: int) -> CausalLMOutputWithPast:
+        logits: Any = torch.empty(1, 1, vocabulary)
+        return CausalLMOutputWithPast(logits=logits)
+
+
+def _seconds(call: Callable[..., object], *args: Any) -> float:
     start = time.perf_counter()
-    _call()
+    call(*args)
     return time.perf_counter() - start
 
 
-def python_seconds() -> float:
-    """The median time that a call of the compiled model spends outside the runtime."""
-    model, ids = _load(1)
-    compiled = fp8c.compile(model, recipe=RECIPE)
-    compiled(ids)
-    native_call = runtime.Session.call
+def _outside(native_call: Callable[..., None], call: Callable[[], object]) -> float:
+    """The median time of `call`, less that of what stands for the runtime."""
     native: list[float] = []
-    whole: list[float] = []
-
-    def timed_call(*args: Any) -> None:
-        start = time.perf_counter()
-        native_call(*args)
-        native.append(time.perf_counter() - start)
-
-    with mock.patch.object(runtime.Session, "call", timed_call):
-        for _ in range(200):
-            start = time.perf_counter()
-            compiled(ids)
-            whole.append(time.perf_counter() - start)
+    with mock.patch.object(
+        runtime.Session, "call", lambda *args: native.append(_seconds(native_call, *args))
+    ):
+        whole = [_seconds(call) for _ in range(CALLS)]
     return statistics.median(total - inner for total, inner in zip(whole, native, strict=True))
+
+
+def _give_zeros(_session: Any, _entry: int, _inputs: Any, outputs: Any, *_: Any) -> None:
+    for each in outputs:
+        torch.utils.dlpack.from_dlpack(each).zero_()
+
+
+def python_seconds() -> tuple[float, float, float]:
+    """Python's time in a call without the program, with it, and in a call of `_Idle` after it.
+
+    The program's weights push Python and PyTorch out of the CPU's caches.
+    """
+    model, ids = _load(1)
+    compiled, idle = fp8c.compile(model, recipe=RECIPE), _Idle()
+    compiled(ids)
+    warm = _outside(_give_zeros, lambda: compiled(ids))
+    cold = _outside(runtime.Session.call, lambda: compiled(ids))
+    floors = []
+    for _ in range(CALLS):
+        compiled(ids)
+        floors.append(_seconds(idle, model.config.vocab_size))
+    return warm, cold, statistics.median(floors)

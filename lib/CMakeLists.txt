@@ -12,6 +12,7 @@ fp8_add_library(fp8-dialect
   Dialect/QuantizationOps.cpp
   Dialect/Sharding.cpp
   Dialect/ShardingRule.cpp
+  Dialect/TrainingOps.cpp
   Dialect/TransformerOps.cpp
   LIBRARIES fp8-schema)
 
@@ -19,9 +20,22 @@ fp8_add_library(fp8-dialect
 fp8_add_library(fp8-raise
   Raise/Arithmetic.cpp
   Raise/CheckInput.cpp
+  Raise/Dropout.cpp
   Raise/Normalize.cpp
   Raise/RaiseLinears.cpp
   Raise/Supported.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-autodiff
+  Autodiff/AddOptimizer.cpp
+  Autodiff/Derivatives.cpp
+  Autodiff/Differentiate.cpp
+  Autodiff/MixPrecision.cpp
+  Autodiff/Replay.cpp
+  Autodiff/Rules.cpp
+  Autodiff/Structured.cpp
+  Autodiff/Tape.cpp
+  Autodiff/UpdateRules.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-quantize
@@ -31,7 +45,9 @@ fp8_add_library(fp8-quantize
 
 fp8_add_library(fp8-parallel
   Parallel/CastBeforeGather.cpp
+  Parallel/DeclareMesh.cpp
   Parallel/FormReduceScatters.cpp
+  Parallel/LayerShardings.cpp
   Parallel/Layout.cpp
   Parallel/Localize.cpp
   Parallel/MergeCollectives.cpp
@@ -39,7 +55,10 @@ fp8_add_library(fp8-parallel
   Parallel/Plan.cpp
   Parallel/Propagate.cpp
   Parallel/Reshard.cpp
+  Parallel/ShardWeights.cpp
+  Parallel/SplitBackward.cpp
   Parallel/Styles.cpp
+  Parallel/UnrollMicrobatches.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-fusion
@@ -48,13 +67,14 @@ fp8_add_library(fp8-fusion
   Fusion/FormKernels.cpp
   Fusion/HoistFrozen.cpp
   Fusion/IndexSpace.cpp
+  Fusion/InPlace.cpp
   Fusion/KernelBuilder.cpp
   Fusion/LegalizeCollectives.cpp
   Fusion/LegalizeMatmuls.cpp
   Fusion/LowerDataMovement.cpp
   Fusion/LowerQuantization.cpp
   Fusion/LowerToGeneric.cpp
-  Fusion/Overwrite.cpp
+  Fusion/PlainAttention.cpp
   Fusion/PlanFusions.cpp
   Fusion/Reduction.cpp
   Fusion/Root.cpp
@@ -92,4 +112,5 @@ fp8_add_library(fp8-pipelines
   Pipelines/Report.cpp
   Pipelines/Serialize.cpp
   Pipelines/SerializeSteps.cpp
-  LIBRARIES fp8-raise fp8-quantize fp8-parallel fp8-fusion fp8-schedule fp8-codegen)
+  LIBRARIES fp8-raise fp8-autodiff fp8-quantize fp8-parallel fp8-fusion fp8-schedule
+            fp8-codegen)

@@ -19,7 +19,7 @@ from gpus import Gpus, find_gpus, sharing_environment
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("FP8_BUILD_DIR", ROOT / "build"))
 # Each part must end when this share of the time is up. It inherits what the earlier ones left.
-PARTS = {"conformance": 0.18, "python": 0.3, "tests": 0.66, "bench": 1.0}
+PARTS = {"conformance": 0.15, "python": 0.25, "tests": 0.55, "bench": 0.8, "train": 1.0}
 GRACE_SECONDS = 10
 LOG_LIMIT = 1 << 20
 ONLY_OUR_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -148,6 +148,10 @@ class Check:
         words: list[str | Path] = [sys.executable, "-u", "bench/gpu.py", BUILD, self.programs]
         print(self.run("benchmarks", [Command(words)], deadline).log[-6000:])
 
+    def train(self, deadline: float) -> None:
+        words: list[str | Path] = [sys.executable, "-u", "bench/gpu_train.py", BUILD, self.programs]
+        print(self.run("training benchmarks", [Command(words)], deadline).log[-6000:])
+
 
 def describe(gpus: Gpus) -> str:
     hardware = "a REHEARSAL on the simulator" if gpus.simulator else torch.cuda.get_device_name()
@@ -162,7 +166,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default="gpu-check.txt", metavar="FILE")
     parser.add_argument("--only", choices=PARTS, help="give all the time to one part")
-    parser.add_argument("--minutes", type=float, default=7.5, help="default: %(default)s")
+    parser.add_argument("--minutes", type=float, default=9, help="default: %(default)s")
     args = parser.parse_args()
 
     gpus = find_gpus()

@@ -92,7 +92,8 @@ def add_programs(programs: Path, packed: Path) -> None:
         sys.exit(f"gpu-check: {programs} holds no program for {ARCH}")
     for folder in folders:
         copy(folder, packed / folder.name)
-    subprocess.check_call([sys.executable, ROOT / "bench/gpu_programs.py", BUILD, packed, ARCH])
+    for script in "gpu_programs.py", "gpu_train.py":
+        subprocess.check_call([sys.executable, ROOT / "bench" / script, BUILD, packed, ARCH])
 
 
 def add_packages(site: Path) -> None:

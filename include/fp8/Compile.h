@@ -3,9 +3,19 @@
 #ifndef FP8_COMPILE_H
 #define FP8_COMPILE_H
 
+#include <cstdint>
 #include <string>
 
 namespace mlir::fp8 {
+
+/// What the autodiff stage adds; docs/training-programs.md describes it.
+struct TrainingOptions {
+  /// Empty: no step.
+  std::string optimizer;
+  bool backward = false;
+  std::string paramDtype, reduceDtype, recompute;
+  double clipGradNorm = 0;
+};
 
 /// The flags of fp8-compile; docs/compiler.md describes them.
 struct CompileOptions {
@@ -17,6 +27,10 @@ struct CompileOptions {
   bool sequenceParallel = false;
   bool globalScales = false;
   bool fuse = true;
+  TrainingOptions training;
+  bool fsdp = true;
+  bool perReplica = false;
+  int64_t microbatches = 1;
 };
 
 /// Returns false after printing errors; no output file is then written.

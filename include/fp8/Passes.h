@@ -17,6 +17,9 @@ namespace mlir::fp8 {
 #define GEN_PASS_DECL
 #include "fp8/Passes.h.inc"
 
+/// Attaches the rules that `fp8-differentiate` calls.
+void registerGradientRules(DialectRegistry &registry);
+
 } // namespace mlir::fp8
 
 #endif // FP8_PASSES_H

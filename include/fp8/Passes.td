@@ -47,12 +47,54 @@ def RaiseLinears : Fp8_Pass<"fp8-raise-linears"> {
   }];
 }
 
+//===--- Autodiff ---------------------------------------------------------===//
+
+def MixPrecision : Fp8_Pass<"fp8-mix-precision"> {
+  let summary = "Stores trained weights in f32, and computes with narrow copies";
+  let description = [{
+    A weight declared in 16 bits gets an f32 master. With `param-dtype`, every
+    weight is rounded to that type before it is used, and linear layers run in it.
+  }];
+  let options = [
+    Option<"paramDtype", "param-dtype", "std::string", [{""}],
+           "f32, bf16 or f16; by default each weight's own">
+  ];
+}
+
+def Differentiate : Fp8_Pass<"fp8-differentiate"> {
+  let summary = "Appends the backward pass to `main`";
+  let description = [{
+    Each weight `w` that is not frozen and has a gradient becomes an input, and
+    that gradient the output `w.grad`. What the backward pass needs of the forward
+    pass comes through `fp8.barrier`.
+  }];
+  let options = [
+    Option<"ofLoss", "of-loss", "bool", "true",
+           "Differentiate result 0; if off, take each output's gradient as an input">,
+    Option<"recompute", "recompute", "std::string", [{""}],
+           "Blocks that keep only their inputs: `layers.*`">,
+    Option<"reduceDtype", "reduce-dtype", "std::string", [{""}],
+           "The type in which ranks add gradients; by default each one's own">
+  ];
+}
+
+def AddOptimizer : Fp8_Pass<"fp8-add-optimizer"> {
+  let summary = "Makes weights state, which their gradients update in place";
+  let options = [
+    Option<"optimizer", "optimizer", "std::string", [{"adamw"}],
+           "sgd, momentum, adam or adamw; none takes no step">,
+    Option<"clipGradNorm", "clip-grad-norm", "double", "0",
+           "Scale gradients down to this global norm; 0 is no limit">
+  ];
+}
+
 //===--- Quantize ---------------------------------------------------------===//
 
 def Quantize : Fp8_Pass<"fp8-quantize"> {
   let summary = "Turns each `fp8.linear` into casts and a scaled matmul";
   let description = [{
-    Products that quantize one tensor in the same way share the cast.
+    Products that quantize one tensor in the same way share the cast. Where the
+    backward pass only quantizes a tensor, it is given the codes instead.
   }];
   let options = [
     Option<"recipe", "recipe", "std::string", [{"tensorwise"}],
@@ -70,15 +112,20 @@ def Plan : Fp8_Pass<"fp8-plan"> {
   let summary = "Declares the mesh, and shards weights and inputs";
   let description = [{
     `dp` splits dimension 0 of the inputs. `tp` splits a `colwise` layer's output
-    features and a `rowwise` layer's input features. `auto` makes layers colwise where what follows can stay split until rowwise layers sum it
-    up, and splits the tokens' embedding by rows.
+    features and a `rowwise` layer's input features. `auto` makes layers colwise
+    where what follows can stay split until rowwise layers sum it up, and splits
+    the tokens' embedding by rows. Microbatches are one more axis of the mesh.
   }];
   let options = [
     Option<"mesh", "mesh", "std::string", [{""}], "Axis sizes: `dp=2,tp=4`">,
     Option<"plan", "plan", "std::string", [{"auto"}],
            "`auto`, or styles by layer: `w?=colwise,out_proj=rowwise`">,
     Option<"sequenceParallel", "sequence-parallel", "bool", "false",
-           "Split tokens over `tp` outside colwise/rowwise pairs">
+           "Split tokens over `tp` outside colwise/rowwise pairs">,
+    Option<"microbatches", "microbatches", "int64_t", "1",
+           "Cut the batch into this many parts, which run in turn">,
+    Option<"perReplica", "per-replica", "bool", "false",
+           "The inputs are one `dp` replica's, and are not split further">
   ];
 }
 
@@ -90,11 +137,33 @@ def Propagate : Fp8_Pass<"fp8-propagate"> {
   }];
 }
 
+def ShardWeights : Fp8_Pass<"fp8-shard-weights"> {
+  let summary = "Stores the weights of a training program split over `dp`";
+  let description = [{
+    Each rank casts its shard. The codes are gathered a little ahead of their
+    use, and again for the backward pass. Gradients and the optimizer's state
+    follow their weight. Propagate before, and again afterwards.
+  }];
+  let options = [
+    Option<"fsdp", "fsdp", "bool", "true", "Off: every replica keeps all weights">,
+    Option<"perReplica", "per-replica", "bool", "false",
+           "Take weights as a host's `dp` shards, and average the gradients">
+  ];
+}
+
 def CastBeforeGather : Fp8_Pass<"fp8-cast-before-gather"> {
   let summary = "Quantizes a tensor before it travels";
   let description = [{
     Moves a reshard that gathers after the casts that alone read it. Propagate
     again afterwards.
+  }];
+}
+
+def SplitBackward : Fp8_Pass<"fp8-split-backward"> {
+  let summary = "Makes the backward pass an entry point of its own";
+  let description = [{
+    Applies to a function that returns gradients. What crosses a barrier becomes
+    an output of `main` and an input of `backward`.
   }];
 }
 
@@ -108,6 +177,14 @@ def Partition : Fp8_Pass<"fp8-partition"> {
 
 def FormReduceScatters : Fp8_Pass<"fp8-form-reduce-scatters"> {
   let summary = "Turns all-reduce plus slice into reduce-scatter";
+}
+
+def UnrollMicrobatches : Fp8_Pass<"fp8-unroll-microbatches"> {
+  let summary = "Runs the positions along the microbatch axis one after another";
+  let description = [{
+    A sum over that axis becomes an accumulation, and the axis leaves the mesh.
+    Refuses a function in which one microbatch needs another's activations.
+  }];
 }
 
 def MergeCollectives : Fp8_Pass<"fp8-merge-collectives"> {
@@ -124,8 +201,12 @@ def ExpandAttention : Fp8_Pass<"fp8-expand-attention"> {
   let summary = "Writes attention as two products and a softmax";
   let description = [{
     This plain form holds every score in memory. GPUs run it, and so does the
-    CPU without fusion; otherwise attention is one step of the CPU's runtime.
+    CPU without fusion; otherwise attention is one step of the CPU's runtime. Its
+    gradients always take the plain form.
   }];
+  let options = [
+    Option<"forward", "forward", "bool", "true", "Off: only the gradients">
+  ];
 }
 
 def FormBatchMatmuls : Fp8_Pass<"fp8-form-batch-matmuls"> {
@@ -186,8 +267,9 @@ def FormKernels : Fp8_KernelPass<"fp8-form-kernels"> {
 def PlaceResults : Fp8_Pass<"fp8-place-results"> {
   let summary = "Gives each result a step that can write it in place";
   let description = [{
-    Inserts `fp8.copy` for results that no step makes, that repeat, or that would overwrite state which is still to be read; and for a tensor that a
-    launch would overwrite while it is still needed.
+    Inserts `fp8.copy` for results that no step makes, that repeat, or that would
+    overwrite state which is still to be read; and for a tensor that a launch
+    would overwrite while it is still needed.
   }];
 }
 

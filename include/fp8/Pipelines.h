@@ -3,6 +3,7 @@
 #ifndef FP8_PIPELINES_H
 #define FP8_PIPELINES_H
 
+#include "fp8/Compile.h"
 #include "fp8/Dialect/Options.h"
 #include "fp8/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -11,7 +12,9 @@ namespace mlir::fp8 {
 
 // Quantization is a single pass: createQuantize.
 void buildRaise(OpPassManager &passes);
-void buildParallelize(OpPassManager &passes, const PlanOptions &options);
+void buildTrain(OpPassManager &passes, const TrainingOptions &options);
+void buildParallelize(OpPassManager &passes, const PlanOptions &options,
+                      bool fsdp);
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse);
 void buildSchedule(OpPassManager &passes);
 void buildCodegen(OpPassManager &passes, bool isGpu);

@@ -115,6 +115,8 @@ private:
         emitStore(store);
       else if (auto serial = dyn_cast<scf::ForOp>(op))
         emitSerialLoop(serial);
+      else if (auto branch = dyn_cast<scf::IfOp>(op))
+        emitBranch(branch);
       else
         emitArithmetic(&op);
     }
@@ -168,9 +170,19 @@ private:
     for (auto [from, to] : llvm::zip(op.getBody()->getArguments(),
                                      wide.getBody()->getArguments()))
       lanes[from] = {to};
-    scf::YieldOp::create(b, emitBlock(*op.getBody()));
+    // A loop without results is built with its terminator.
+    if (SmallVector<Value> next = emitBlock(*op.getBody()); !next.empty())
+      scf::YieldOp::create(b, next);
     for (auto [from, to] : llvm::zip(op.getResults(), wide.getResults()))
       lanes[from] = {to};
+  }
+
+  /// All lanes take it or none, and it has no `else`.
+  void emitBranch(scf::IfOp op) {
+    auto branch = scf::IfOp::create(b, get(op.getCondition()).value);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.thenBlock());
+    emitBlock(*op.thenBlock());
   }
 
   /// Whether `access` goes to memory by columns of the tile.

@@ -130,26 +130,68 @@ static bool inflates(Operation *op) {
          });
 }
 
-DenseSet<Value> findFrozenValues(func::FuncOp func) {
-  DenseSet<Value> frozen;
+static DenseSet<Value> findDerived(func::FuncOp func,
+                                   function_ref<bool(const Port &)> isSource) {
+  DenseSet<Value> derived;
   for (BlockArgument argument : func.getArguments())
-    if (getArgumentPort(func, argument.getArgNumber()).role == Role::Param)
-      frozen.insert(argument);
+    if (isSource(getArgumentPort(argument)))
+      derived.insert(argument);
 
-  auto isFrozen = [&](Value value) { return frozen.contains(value); };
+  auto isDerived = [&](Value value) { return derived.contains(value); };
   auto isFixed = [&](Value value) {
     Operation *source = value.getDefiningOp();
-    return isFrozen(value) ||
+    return isDerived(value) ||
            (source && (isSourceless(source) || isa<AxisIndexOp>(source)));
   };
   for (Operation &op : func.front().without_terminator()) {
     SmallVector<Value> operands = getAllOperands(&op);
-    if (llvm::any_of(operands, isFrozen) && llvm::all_of(operands, isFixed) &&
+    if (llvm::any_of(operands, isDerived) && llvm::all_of(operands, isFixed) &&
         !inflates(&op) &&
         llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
-      frozen.insert_range(op.getResults());
+      derived.insert_range(op.getResults());
   }
-  return frozen;
+  return derived;
+}
+
+DenseSet<Value> findFrozenValues(func::FuncOp func) {
+  return findDerived(func,
+                     [](const Port &port) { return port.role == Role::Param; });
+}
+
+DenseSet<Value> findWeightValues(func::FuncOp func) {
+  return findDerived(func, [](const Port &port) { return port.isWeight; });
+}
+
+DenseSet<Operation *> findDependents(func::FuncOp func,
+                                     function_ref<bool(Operation *)> isRoot) {
+  DenseSet<Operation *> dependents;
+  for (Operation &op : func.front().without_terminator())
+    if (isRoot(&op) || llvm::any_of(getAllOperands(&op), [&](Value operand) {
+          return dependents.contains(operand.getDefiningOp());
+        }))
+      dependents.insert(&op);
+  return dependents;
+}
+
+void hoistOperands(Operation *op, Operation *anchor) {
+  SetVector<Operation *> needed;
+  needed.insert(op);
+  for (size_t next = 0; next < needed.size(); ++next)
+    for (Value operand : getAllOperands(needed[next]))
+      if (Operation *source = operand.getDefiningOp())
+        if (anchor->isBeforeInBlock(source))
+          needed.insert(source);
+  SmallVector<Operation *> ordered(needed.getArrayRef().drop_front());
+  llvm::sort(ordered,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *source : ordered)
+    source->moveBefore(anchor);
+}
+
+void eraseDeadOps(func::FuncOp func) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
+    if (isOpTriviallyDead(&op))
+      op.erase();
 }
 
 } // namespace mlir::fp8

@@ -48,6 +48,9 @@ LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attribute,
   Attribute value = attribute.getValue();
   auto name = dyn_cast<StringAttr>(value);
   bool isName = name && !name.empty();
+  constexpr uint64_t kMostGroups = 65536;
+  auto number = dyn_cast<IntegerAttr>(value);
+  bool isGroup = number && number.getValue().ult(kMostGroups);
   auto onlyIf = [](bool isKnown, bool hasRightKind) {
     return isKnown ? std::optional(hasRightKind) : std::nullopt;
   };
@@ -57,7 +60,10 @@ LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attribute,
           .Cases({attr::kInput, attr::kParam}, onlyIf(isArgument, isName))
           .Case(attr::kOutput, onlyIf(!isArgument, isName))
           .Cases({attr::kState, attr::kPrepared}, isName)
-          .Case(attr::kFrozen, onlyIf(isArgument, isa<UnitAttr>(value)))
+          .Cases({attr::kFrozen, attr::kWeight, attr::kRequiresGrad},
+                 onlyIf(isArgument, isa<UnitAttr>(value)))
+          .Case(attr::kGroup, onlyIf(isArgument, isGroup))
+          .Case(attr::kFault, onlyIf(!isArgument, isa<UnitAttr>(value)))
           .Case(attr::kAliases,
                 onlyIf(isArgument, isArrayOf<StringAttr>(value)))
           .Case(attr::kSharding, isa<ShardingAttr>(value))
@@ -94,9 +100,11 @@ LogicalResult Fp8Dialect::verifyOperationAttribute(Operation *op,
   return verifyKind(
       op, attribute,
       llvm::StringSwitch<std::optional<bool>>(attribute.getName())
-          .Cases({attr::kLocal, attr::kPrepare, attr::kInBounds},
+          .Cases({attr::kLocal, attr::kPrepare, attr::kInBounds,
+                  attr::kPerReplica},
                  isa<UnitAttr>(value))
-          .Cases({attr::kEntry, attr::kTarget}, isa<StringAttr>(value))
+          .Cases({attr::kEntry, attr::kTarget, attr::kOptimizer},
+                 isa<StringAttr>(value))
           .Cases({attr::kArenaBytes, attr::kTasks, attr::kGrain, attr::kThreads,
                   attr::kScratchBytes, attr::kRowGroup},
                  isa<IntegerAttr>(value))

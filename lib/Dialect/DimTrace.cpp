@@ -59,8 +59,7 @@ bool isActivation(Value value, bool isLookedUp = false) {
   for (size_t next = 0; next < sources.size(); ++next) {
     Value source = sources[next];
     if (auto argument = dyn_cast<BlockArgument>(source)) {
-      auto func = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-      if (getArgumentPort(func, argument.getArgNumber()).role != Role::Param &&
+      if (!getArgumentPort(argument).isWeight &&
           (isLookedUp || isa<FloatType>(getElementTypeOrSelf(source))))
         return true;
       continue;
@@ -107,6 +106,8 @@ public:
 private:
   /// Enters `op` at `dim` of a tensor, counted through operands, then results.
   void cross(Operation *op, unsigned entry, unsigned dim, int64_t chunk) {
+    if (isa<BarrierOp, GradientOp>(op) && spread != Spread::BothWays)
+      return;
     std::optional<ShardingRule> rule = isa<ReshardOp>(op)
                                            ? ShardingRule::elementwise(op)
                                            : getShardingRule(op);
@@ -133,11 +134,15 @@ private:
       return;
     }
 
-    if (isa<tensor::ExtractSliceOp>(op) &&
-        llvm::any_of(dims.back(), [&](const ShardingRule::Dim &result) {
-          return result.factor == factor && result.window;
-        }))
+    auto isWindow = [&](const ShardingRule::Dim &other) {
+      return other.factor == factor && other.window;
+    };
+    if (llvm::any_of(dims.back(), isWindow))
       return crossSlice(op, *rule, factor, /*isForwards=*/entry == 0, chunk);
+    if (llvm::any_of(dims.front(), isWindow)) {
+      trace.isBlocked = true;
+      return;
+    }
     if (isa<tensor::ExpandShapeOp>(op) && entry == 0 && deal.parts == 1 &&
         spread == Spread::AcrossParts)
       deal.parts = countFusedParts(op->getResult(0), dims.back(), factor);
@@ -268,8 +273,7 @@ DimTrace traceBatch(func::FuncOp func, int64_t groups) {
   DimTrace batch;
   for (BlockArgument argument : func.getArguments()) {
     Port port = getArgumentPort(func, argument.getArgNumber());
-    if (port.role != Role::Input || port.type.getRank() == 0 ||
-        batch.findDim(argument))
+    if (!port.isData() || port.type.getRank() == 0 || batch.findDim(argument))
       continue;
     DimTrace trace = traceDims({{argument, 0}},
                                getEvenChunk(port.type.getDimSize(0), groups));

@@ -36,10 +36,10 @@ LogicalResult BatchMatmulOp::verify() {
 }
 
 LogicalResult LaunchOp::verify() {
-  if (getOverwritten() &&
-      getResultTypes() != TypeRange(getOverwritten().getType())) // C2
-    return emitOpError() << "overwrites " << getOverwritten().getType()
-                         << ", which must be its one result";
+  if (!getOverwritten().empty() &&
+      getResultTypes() != getOverwritten().getTypes()) // C2
+    return emitOpError() << "overwrites " << getOverwritten().getTypes()
+                         << ", which must be its results";
   return success();
 }
 
@@ -104,8 +104,10 @@ SmallVector<OpOperand *> getUsesThroughViews(Value value) {
 Value getStorage(Value value) {
   value = stripViews(value);
   auto launch = value.getDefiningOp<LaunchOp>();
-  return launch && launch.getOverwritten() ? getStorage(launch.getOverwritten())
-                                           : value;
+  if (!launch || launch.getOverwritten().empty())
+    return value;
+  return getStorage(
+      launch.getOverwritten()[cast<OpResult>(value).getResultNumber()]);
 }
 
 SmallVector<OpOperand *> getUsesOfStorage(Value value) {
@@ -113,8 +115,10 @@ SmallVector<OpOperand *> getUsesOfStorage(Value value) {
   // The list grows as the loop goes.
   for (size_t next = 0; next < uses.size(); ++next) {
     auto launch = dyn_cast<LaunchOp>(uses[next]->getOwner());
-    if (launch && uses[next]->getOperandNumber() == launch.getInputs().size())
-      uses.append(getUsesThroughViews(launch.getResult(0)));
+    unsigned operand = uses[next]->getOperandNumber();
+    if (launch && operand >= launch.getInputs().size())
+      uses.append(getUsesThroughViews(
+          launch.getResult(operand - launch.getInputs().size())));
   }
   return uses;
 }

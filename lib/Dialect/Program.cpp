@@ -24,12 +24,22 @@ static Port getPort(Type type, DictionaryAttr attributes, Role defaultRole,
       port.role = role;
       port.name = name.str();
     }
+  port.isWeight =
+      port.role == Role::Param || attributes.contains(attr::kWeight);
   return port;
 }
 
 Port getArgumentPort(func::FuncOp func, unsigned index) {
   return getPort(func.getArgumentTypes()[index], func.getArgAttrDict(index),
                  Role::Input, "arg" + Twine(index));
+}
+
+static func::FuncOp getFunction(BlockArgument argument) {
+  return cast<func::FuncOp>(argument.getOwner()->getParentOp());
+}
+
+Port getArgumentPort(BlockArgument argument) {
+  return getArgumentPort(getFunction(argument), argument.getArgNumber());
 }
 
 Port getResultPort(func::FuncOp func, unsigned index) {
@@ -68,12 +78,53 @@ Operation *getKernelModule(ModuleOp module) {
   return op && op->hasTrait<OpTrait::SymbolTable>() ? op : nullptr;
 }
 
-BlockArgument findOldState(func::FuncOp func, const Port &port) {
-  for (BlockArgument argument : func.getArguments())
-    if (port.role == Role::State &&
-        getArgumentPort(func, argument.getArgNumber()).name == port.name)
-      return argument;
+BlockArgument findArgument(func::FuncOp func, StringRef name) {
+  // Comparing attributes is quick, and an optimizer has thousands of ports.
+  Attribute wanted = StringAttr::get(func.getContext(), name);
+  if (ArrayAttr ports = func.getAllArgAttrs())
+    for (auto [argument, port] : llvm::zip(func.getArguments(), ports))
+      for (NamedAttribute attribute : cast<DictionaryAttr>(port))
+        if (attribute.getValue() == wanted)
+          return argument;
   return {};
+}
+
+void changeRole(BlockArgument argument, Role role) {
+  func::FuncOp func = getFunction(argument);
+  Builder b(func);
+  Port port = getArgumentPort(argument);
+  NamedAttrList attributes(func.getArgAttrDict(argument.getArgNumber()));
+  attributes.erase(getRoleAttrName(port.role));
+  attributes.set(getRoleAttrName(role), b.getStringAttr(port.name));
+  if (port.isWeight)
+    attributes.set(attr::kWeight, b.getUnitAttr());
+  func.setArgAttrs(argument.getArgNumber(), attributes.getAttrs());
+}
+
+static DictionaryAttr describeRole(Builder b, Role role, const Twine &name) {
+  return b.getDictionaryAttr(
+      b.getNamedAttr(getRoleAttrName(role), b.getStringAttr(name)));
+}
+
+BlockArgument appendArgument(func::FuncOp func, Type type, Role role,
+                             const Twine &name) {
+  (void)func.insertArgument(func.getNumArguments(), type,
+                            describeRole(Builder(func), role, name),
+                            func.getLoc());
+  return func.getArguments().back();
+}
+
+void appendResult(func::FuncOp func, Value value, Role role,
+                  const Twine &name) {
+  (void)func.insertResult(func.getNumResults(), value.getType(),
+                          describeRole(Builder(func), role, name));
+  cast<func::ReturnOp>(func.front().getTerminator())
+      .getOperandsMutable()
+      .append(value);
+}
+
+BlockArgument findOldState(func::FuncOp func, const Port &port) {
+  return port.role == Role::State ? findArgument(func, port.name) : nullptr;
 }
 
 bool isLocal(func::FuncOp func) { return func->hasAttr(attr::kLocal); }
@@ -141,10 +192,13 @@ void reportLayer(Operation *op, StringRef key, StringRef value) {
 }
 
 void reportNote(Operation *op, const Twine &note) {
-  auto module = op->getParentOfType<ModuleOp>();
+  reportNote(op->getParentOfType<ModuleOp>(), describeOrigin(op), note);
+}
+
+void reportNote(ModuleOp module, StringRef origin, const Twine &note) {
   Builder b(module);
   SmallVector<Attribute> notes = getList(module, attr::kNotes);
-  Attribute text = b.getStringAttr(describeOrigin(op) + ": " + note);
+  Attribute text = b.getStringAttr(origin + ": " + note);
   if (!llvm::is_contained(notes, text))
     notes.push_back(text);
   module->setAttr(attr::kNotes, b.getArrayAttr(notes));
@@ -155,6 +209,8 @@ std::string describeOrigin(Operation *op) {
     return product.getLayer().str();
   if (auto embedding = dyn_cast<EmbeddingOp>(op))
     return embedding.getLayer().str();
+  if (auto gradient = dyn_cast<EmbeddingGradOp>(op))
+    return gradient.getLayer().str();
   if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
     return name.getName().str();
   if (auto line = op->getLoc()->findInstanceOf<FileLineColLoc>())

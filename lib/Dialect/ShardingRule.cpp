@@ -156,6 +156,23 @@ ShardingRule getResizeRule(Operation *op) {
   return rule;
 }
 
+/// The operands are windows on the joined dimension, as slices would be.
+ShardingRule getConcatRule(tensor::ConcatOp op) {
+  ShardingRule rule = getResizeRule(op);
+  unsigned dim = op.getDim();
+  if (op.getInputs().size() == 1 ||
+      llvm::any_of(op.getInputs(),
+                   [&](Value part) { return getShape(part)[dim] == 0; }))
+    return rule;
+  int factor = rule.results[0][dim].factor = rule.addFactor(getShape(op)[dim]);
+  Interval window{0, 0};
+  for (auto [part, dims] : llvm::zip(op.getInputs(), rule.operands)) {
+    window = {window.begin + window.size, getShape(part)[dim]};
+    dims[dim] = {factor, 1, window};
+  }
+  return rule;
+}
+
 template <typename Op, auto GetRule>
 struct Model : ShardableOpInterface::ExternalModel<Model<Op, GetRule>, Op> {
   ShardingRule getShardingRule(Operation *op) const {
@@ -185,7 +202,7 @@ void registerUpstreamShardingRules(DialectRegistry &registry) {
     attach<ExpandShapeOp, getReshapeRule<ExpandShapeOp>>(context);
     attach<CollapseShapeOp, getReshapeRule<CollapseShapeOp>>(context);
     attach<ExtractSliceOp, getSliceRule>(context);
-    attach<ConcatOp, getResizeRule>(context);
+    attach<ConcatOp, getConcatRule>(context);
     attach<PadOp, getResizeRule>(context);
     attach<ExtractOp, ShardingRule::replicated>(context);
   });

@@ -4,16 +4,25 @@
 
 namespace mlir::fp8 {
 
-LogicalResult EmbeddingOp::verify() {
-  if (getShape(getTable()).size() != 2) // C1
-    return emitOpError() << "needs a matrix as its table, not "
-                         << getTable().getType();
-  SmallVector<int64_t> shape(getShape(getIds()));
-  shape.push_back(getShape(getTable()).back());
-  if (getShape(getResult()) != ArrayRef(shape)) // C2
-    return emitOpError() << "gives " << getType().clone(shape) << ", not "
-                         << getType();
+static LogicalResult verifyLookup(Operation *op, Value table, Value ids,
+                                  Value rows, StringRef verb) {
+  if (getShape(table).size() != 2) // C1
+    return op->emitOpError()
+           << "needs a matrix as its table, not " << table.getType();
+  SmallVector<int64_t> shape(getShape(ids));
+  shape.push_back(getShape(table).back());
+  if (getShape(rows) != ArrayRef(shape)) // C2
+    return op->emitOpError() << verb << " " << getTensorType(rows).clone(shape)
+                             << ", not " << rows.getType();
   return success();
+}
+
+LogicalResult EmbeddingOp::verify() {
+  return verifyLookup(*this, getTable(), getIds(), getResult(), "gives");
+}
+
+LogicalResult EmbeddingGradOp::verify() {
+  return verifyLookup(*this, getResult(), getIds(), getRows(), "takes");
 }
 
 ShardingRule EmbeddingOp::getShardingRule() {
@@ -28,12 +37,31 @@ ShardingRule EmbeddingOp::getShardingRule() {
   return rule;
 }
 
-static LogicalResult verifyMask(AttentionOp op) {
+ShardingRule EmbeddingGradOp::getShardingRule() {
+  ShardingRule rule;
+  ShardingRule::Dims tokens;
+  for (int64_t extent : getShape(getIds()))
+    tokens.push_back({rule.addFactor(extent, Combiner::Sum)});
+  int rows = rule.addFactor(getType().getDimSize(0));
+  int columns = rule.addFactor(getType().getDimSize(1));
+  rule.factors[rows].isPositional = true;
+  rule.operands = {tokens, tokens};
+  rule.operands[0].push_back({columns});
+  rule.results = {{{rows}, {columns}}};
+  return rule;
+}
+
+namespace {
+
+constexpr unsigned kBatch = AttentionOp::kBatch, kTokens = AttentionOp::kTokens,
+                   kHeads = AttentionOp::kHeads, kDepth = AttentionOp::kDepth;
+
+template <typename Op>
+LogicalResult verifyMask(Op op) {
   ArrayRef<int64_t> query = getShape(op.getQuery());
   ArrayRef<int64_t> mask = getShape(op.getMask());
-  SmallVector<int64_t> scores{query[op.kBatch], query[op.kHeads],
-                              query[op.kTokens],
-                              getShape(op.getKey())[op.kTokens]};
+  SmallVector<int64_t> scores{query[kBatch], query[kHeads], query[kTokens],
+                              getShape(op.getKey())[kTokens]};
   auto fits = [](int64_t has, int64_t full) { return has == full || has == 1; };
   if (!llvm::all_of_zip(mask, scores, fits) || mask.back() != scores.back())
     return op.emitOpError() << "needs a mask of [" << ArrayRef(scores)
@@ -42,49 +70,83 @@ static LogicalResult verifyMask(AttentionOp op) {
   return success();
 }
 
-LogicalResult AttentionOp::verify() {
-  ArrayRef<int64_t> query = getShape(getQuery()), key = getShape(getKey());
-  ArrayRef<int64_t> value = getShape(getValue());
+/// `output` is attention's result, or its gradient.
+template <typename Op>
+LogicalResult verifyAttention(Op op, Value output, StringRef verb) {
+  ArrayRef<int64_t> query = getShape(op.getQuery());
+  ArrayRef<int64_t> key = getShape(op.getKey());
+  ArrayRef<int64_t> value = getShape(op.getValue());
   if (query.size() != 4 || key.size() != 4 || value.size() != 4 ||
       key[kBatch] != query[kBatch] || key[kDepth] != query[kDepth] ||
       value.drop_back() != key.drop_back() || key[kTokens] == 0 ||
       key[kDepth] == 0) // C1
-    return emitOpError() << "cannot attend from " << getQuery().getType()
-                         << " to " << getKey().getType() << " and "
-                         << getValue().getType();
+    return op.emitOpError()
+           << "cannot attend from " << op.getQuery().getType() << " to "
+           << op.getKey().getType() << " and " << op.getValue().getType();
   SmallVector<int64_t> shape(query);
   shape[kDepth] = value[kDepth];
-  if (getShape(getResult()) != ArrayRef(shape)) // C1
-    return emitOpError() << "gives " << getType().clone(shape) << ", not "
-                         << getType();
+  if (getShape(output) != ArrayRef(shape)) // C1
+    return op.emitOpError() << verb << " " << getTensorType(output).clone(shape)
+                            << ", not " << output.getType();
   if (key[kHeads] == 0 ? query[kHeads] != 0
                        : query[kHeads] % key[kHeads] != 0) // C2
-    return emitOpError() << "cannot share " << key[kHeads]
-                         << " key heads among " << query[kHeads] << " heads";
-  if (!getCausal() && (getPosition() || getWindow())) // C3
-    return emitOpError("takes a position or a window only if it is causal");
-  return getMask() ? verifyMask(*this) : success(); // C1
+    return op.emitOpError() << "cannot share " << key[kHeads]
+                            << " key heads among " << query[kHeads] << " heads";
+  if (!op.getCausal() && (op.getPosition() || op.getWindow())) // C3
+    return op.emitOpError("takes a position or a window only if it is causal");
+  return op.getMask() ? verifyMask(op) : success(); // C1
 }
 
-/// Heads move with their key head, unless there is only one, which every rank
-/// then holds. A mask's dimension of one element is likewise shared.
-ShardingRule AttentionOp::getShardingRule() {
-  ShardingRule rule = ShardingRule::replicated(*this);
-  ArrayRef<int64_t> query = getShape(getQuery());
-  int batch = rule.addFactor(query[kBatch]);
-  int heads = rule.addFactor(query[kHeads]);
-  int64_t keyHeads = getShape(getKey())[kHeads];
+/// The factors of the query, key, value and mask. Heads move with their key
+/// head, unless there is only one, which every rank then holds. A mask's
+/// dimension of one element is likewise shared.
+template <typename Op>
+ShardingRule getAttentionRule(Op op, std::optional<Combiner> combiner) {
+  ShardingRule rule = ShardingRule::replicated(op);
+  ArrayRef<int64_t> query = getShape(op.getQuery());
+  int batch = rule.addFactor(query[kBatch], combiner);
+  int heads = rule.addFactor(query[kHeads], combiner);
+  int64_t keyHeads = getShape(op.getKey())[kHeads];
 
-  rule.operands[0] = rule.results[0] = {{batch}, {}, {heads}, {}};
+  rule.operands[0] = {{batch}, {}, {heads}, {}};
   for (unsigned index : {1, 2}) {
     rule.operands[index][kBatch] = {batch};
     if (keyHeads != 1 && query[kHeads] != 0)
       rule.operands[index][kHeads] = {heads, query[kHeads] / keyHeads};
   }
-  if (getMask())
+  if (op.getMask())
     for (auto [dim, factor] : llvm::enumerate(std::array{batch, heads}))
-      if (getShape(getMask())[dim] != 1)
+      if (getShape(op.getMask())[dim] != 1)
         rule.operands[3][dim] = {factor};
+  return rule;
+}
+
+} // namespace
+
+LogicalResult AttentionOp::verify() {
+  return verifyAttention(*this, getResult(), "gives");
+}
+
+LogicalResult AttentionGradOp::verify() {
+  if (getMaskGrad() &&
+      (!getMask() || getMask().getType() != getMaskGrad().getType())) // C4
+    return emitOpError() << "gives the gradient of a mask, but has no mask of "
+                         << getMaskGrad().getType();
+  return verifyAttention(*this, getGradient(), "takes a gradient of");
+}
+
+ShardingRule AttentionOp::getShardingRule() {
+  ShardingRule rule = getAttentionRule(*this, std::nullopt);
+  rule.results[0] = rule.operands[0];
+  return rule;
+}
+
+/// The gradient of what ranks share is a partial sum.
+ShardingRule AttentionGradOp::getShardingRule() {
+  ShardingRule rule = getAttentionRule(*this, Combiner::Sum);
+  rule.operands.back() = rule.operands[0];
+  rule.results.assign(rule.operands.begin(),
+                      rule.operands.begin() + getNumResults());
   return rule;
 }
 

@@ -1,7 +1,7 @@
 //===- FormKernels.cpp - Replaces generics by launches of kernels ---------===//
 
+#include "Fusion/InPlace.h"
 #include "Fusion/KernelBuilder.h"
-#include "Fusion/Overwrite.h"
 #include "fp8/Dialect/Options.h"
 #include "fp8/Passes.h"
 #include "mlir/IR/Dominance.h"
@@ -53,9 +53,10 @@ private:
 bool canChain(const Fusion &first, const Fusion &second) {
   for (Operation *op = first.roots.back(); op != second.roots.back();
        op = op->getNextNode())
-    if (isStep(op) || isa<OverwriteOp>(op))
+    if (isStep(op))
       return false;
-  return second.rows == 1 && llvm::any_of(second.roots, foldsAcrossLanes) &&
+  return !first.isInPlace && second.rows == 1 &&
+         llvm::any_of(second.roots, foldsAcrossLanes) &&
          llvm::any_of(second.reads, [&](Value tensor) {
            return llvm::is_contained(first.roots, tensor.getDefiningOp());
          });
@@ -80,14 +81,17 @@ std::pair<LaunchOp, SmallVector<Value>>
 createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
              const DenseSet<Value> &stored, KernelTable &kernels) {
   SetVector<Value> inputs;
-  SmallVector<Value> outputs;
+  SmallVector<Value> outputs, overwritten;
   for (const Fusion &fusion : fusions)
     inputs.insert_range(fusion.reads);
+  if (fusions.front().isInPlace)
+    overwritten = linalg::GenericOp(fusions.front().roots.front()).getOutputs();
+  inputs.set_subtract(overwritten);
   for (const Fusion &fusion : fusions)
     for (linalg::GenericOp root : fusion.roots)
       for (Value result : root.getResults()) {
         inputs.remove(result);
-        if (stored.contains(result))
+        if (fusion.isInPlace || stored.contains(result))
           outputs.push_back(result);
       }
   auto tensors = llvm::to_vector(llvm::concat<const Value>(inputs, outputs));
@@ -103,6 +107,8 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
   DenseMap<Value, Value> buffers;
   for (auto [tensor, buffer] : llvm::zip(tensors, kernel->getArguments()))
     buffers[tensor] = buffer;
+  for (auto [state, next] : llvm::zip(overwritten, outputs))
+    buffers.insert({state, buffers.lookup(next)});
   for (const Fusion &fusion : fusions)
     emitFusion(b, fusion, plan.inlined, buffers);
   func::ReturnOp::create(b);
@@ -110,12 +116,37 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
   b.setInsertionPoint(last);
   return {LaunchOp::create(b, ValueRange(outputs).getTypes(),
                            kernels.intern(std::move(kernel)),
-                           inputs.getArrayRef(), /*overwritten=*/nullptr),
+                           inputs.getArrayRef(), overwritten),
           outputs};
+}
+
+void launchInPlaceKernels(func::FuncOp func, KernelTable &kernels) {
+  IRRewriter rewriter(func);
+  for (auto barrier : llvm::to_vector(func.getOps<BarrierOp>()))
+    rewriter.replaceOp(barrier, barrier.getInput());
+  for (auto op : llvm::to_vector(func.getOps<OverwriteOp>())) {
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<LaunchOp>(
+        op, op.getType(), kernels.intern(createOverwriteKernel(op)),
+        ValueRange{op.getUpdate(), op.getPosition()}, op.getInput());
+  }
+  for (auto op : llvm::to_vector(func.getOps<EmbeddingGradOp>())) {
+    LocBuilder b(op.getLoc(), op);
+    Value zeros =
+        createMap(b, op.getType(), {}, [&](LocBuilder &b, ValueRange) {
+          return arith::ConstantOp::create(
+              b, b.getZeroAttr(getElementTypeOrSelf(op)));
+        });
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<LaunchOp>(
+        op, op.getType(), kernels.intern(createScatterKernel(op)),
+        ValueRange{op.getRows(), op.getIds()}, zeros);
+  }
 }
 
 void formKernels(func::FuncOp func, bool fuse, bool chain,
                  KernelTable &kernels) {
+  launchInPlaceKernels(func, kernels);
   FusionPlan plan = planFusions(func, fuse);
   DenseSet<Value> stored = findStored(func, plan);
   // A generic may be an operand only of bodies that ignore it.
@@ -150,14 +181,6 @@ void formKernels(func::FuncOp func, bool fuse, bool chain,
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
     if (isa<linalg::GenericOp>(op) || isOpTriviallyDead(&op))
       op.erase();
-
-  IRRewriter rewriter(func);
-  for (auto op : llvm::to_vector(func.getOps<OverwriteOp>())) {
-    rewriter.setInsertionPoint(op);
-    rewriter.replaceOpWithNewOp<LaunchOp>(
-        op, op.getType(), kernels.intern(createOverwriteKernel(op)),
-        ValueRange{op.getUpdate(), op.getPosition()}, op.getInput());
-  }
 }
 
 struct FormKernels : impl::FormKernelsBase<FormKernels> {

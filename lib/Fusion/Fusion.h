@@ -56,6 +56,8 @@ struct Fusion {
   int64_t rows = 1;
   /// The tensors that its roots read, behind views and inlined ops.
   SetVector<Value> reads;
+  /// Whether it is one root that updates state where it lies.
+  bool isInPlace = false;
 };
 
 struct FusionPlan {

@@ -162,6 +162,16 @@ DenseMap<Operation *, DenseSet<Value>> findHoistable(ModuleOp module) {
   return frozen;
 }
 
+/// What is prepared stays in memory anyway, and need not be there twice.
+void dropFrozenBarriers(func::FuncOp func) {
+  DenseSet<Value> frozen = findFrozenValues(func);
+  for (auto barrier : llvm::to_vector(func.getOps<BarrierOp>()))
+    if (frozen.contains(barrier)) {
+      barrier.replaceAllUsesWith(barrier.getInput());
+      barrier.erase();
+    }
+}
+
 struct HoistFrozen : impl::HoistFrozenBase<HoistFrozen> {
   void runOnOperation() override {
     llvm::MapVector<Attribute, SmallVector<func::FuncOp>> classes;
@@ -169,6 +179,7 @@ struct HoistFrozen : impl::HoistFrozenBase<HoistFrozen> {
       if (!func->hasAttr(attr::kPrepare))
         classes[func->getAttr(attr::kRanks)].push_back(func);
 
+    llvm::for_each(getOperation().getOps<func::FuncOp>(), dropFrozenBarriers);
     SymbolTable symbols(getOperation());
     auto frozen = findHoistable(getOperation());
     SmallVector<bool> merges;

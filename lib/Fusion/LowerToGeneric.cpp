@@ -48,6 +48,8 @@ struct DropEmptyWork : RewritePattern {
       rewriter.replaceOp(op, sumNothing(b, matmul));
     else if (overwrite && isEmptyTensor(overwrite.getUpdate()))
       rewriter.replaceOp(op, overwrite.getInput());
+    else if (isa<EmbeddingGradOp>(op) && isEmptyTensor(op->getOperand(0)))
+      rewriter.replaceOp(op, createZeros(b, getTensorType(op->getResult(0))));
     else
       return failure();
     return success();
@@ -86,8 +88,9 @@ struct LowerToGeneric : impl::LowerToGenericBase<LowerToGeneric> {
         return signalPassFailure();
       for (Operation &op : func.front())
         if (!isStep(&op) &&
-            !isa<linalg::GenericOp, OverwriteOp, ViewOp, AxisIndexOp,
-                 tensor::EmptyOp, arith::ConstantOp, func::ReturnOp>(op)) {
+            !isa<linalg::GenericOp, OverwriteOp, EmbeddingGradOp, ViewOp,
+                 AxisIndexOp, BarrierOp, tensor::EmptyOp, arith::ConstantOp,
+                 func::ReturnOp>(op)) {
           op.emitOpError("should be gone before fusion");
           return signalPassFailure();
         }

@@ -172,6 +172,23 @@ bool gainsFromJoining(linalg::GenericOp op, const SetVector<Value> &reads,
   });
 }
 
+/// Whether `root`'s initial values are all state, of which it reads just the
+/// elements that it replaces.
+bool updatesInPlace(const Root &root, ArrayRef<Read> reads) {
+  linalg::GenericOp op = root.op;
+  return op.getNumReductionLoops() == 0 &&
+         llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
+           auto state = dyn_cast<BlockArgument>(init.get());
+           AffineExpr offset =
+               root.getOffset(op.getTiedOpResult(&init).getResultNumber());
+           return state && getArgumentPort(state).role == Role::State &&
+                  llvm::count(op.getOutputs(), state) == 1 &&
+                  llvm::all_of(reads, [&](const Read &read) {
+                    return read.tensor != state || read.offset == offset;
+                  });
+         });
+}
+
 } // namespace
 
 FusionPlan planFusions(func::FuncOp func, bool fuse) {
@@ -195,13 +212,16 @@ FusionPlan planFusions(func::FuncOp func, bool fuse) {
       continue;
 
     Fusion alone{{op}, *chooseRows(op, plan.inlined)};
-    for (const Read &read : getReads(Root(op, alone.rows), plan.inlined))
+    Root root(op, alone.rows);
+    SmallVector<Read> reads = getReads(root, plan.inlined);
+    for (const Read &read : reads)
       if (read.tensor)
         alone.reads.insert(read.tensor);
+    alone.isInPlace = updatesInPlace(root, reads);
 
     auto tryJoining = [&](size_t index) {
       Fusion &fusion = fusions[index];
-      if (!fuse || fusion.roots.size() == kMostRoots ||
+      if (!fuse || alone.isInPlace || fusion.roots.size() == kMostRoots ||
           !gainsFromJoining(op, alone.reads, fusion))
         return false;
       fusion.roots.push_back(op);
@@ -219,7 +239,8 @@ FusionPlan planFusions(func::FuncOp func, bool fuse) {
     closeSources(alone.reads.getArrayRef(), index);
     fusionOf[op] = index;
     if (index == fusions.size()) {
-      open.insert(index);
+      if (!alone.isInPlace)
+        open.insert(index);
       fusions.push_back(std::move(alone));
     }
   }

@@ -12,6 +12,8 @@
 
 #include "Parallel/Layout.h"
 
+#include <numeric>
+
 namespace mlir::fp8 {
 
 /// A rank's share is a run in each part, so beyond this many a gather is
@@ -133,13 +135,41 @@ bool Layout::tryAppend(int factor, Split split) {
   return true;
 }
 
+/// The split of a concatenation under which `window`, one of its operands, is
+/// dealt out as `split` says.
+static std::optional<Split> joinParts(const ShardingRule &rule, int factor,
+                                      Interval window, Split split) {
+  SmallVector<int64_t> parts;
+  int64_t divisor = 0;
+  for (const ShardingRule::Dims &dims : rule.operands)
+    for (const ShardingRule::Dim &dim : dims)
+      if (dim.factor == factor && dim.window) {
+        parts.push_back(dim.window->size);
+        divisor = std::gcd(divisor, parts.back());
+      }
+  if (parts.empty() || split.parts ||
+      split.chunk % (window.size / divisor) != 0)
+    return std::nullopt;
+  for (int64_t &part : parts)
+    part /= divisor;
+  split.parts = DenseI64ArrayAttr::get(split.axis.getContext(), parts);
+  split.chunk = split.chunk / (window.size / divisor) * split.getPartsSum();
+  return split;
+}
+
 void Layout::adopt(const ShardingRule::Dims &dims, ShardingAttr sharding) {
   SmallVector<SmallVector<Split, 2>> proposed(rule.factors.size());
   for (Split split : sharding.getSplits()) {
     unsigned dim = std::exchange(split.dim, 0);
     auto [factor, unit, window] = dims[dim];
-    if (factor == ShardingRule::Dim::kWhole || window)
+    if (factor == ShardingRule::Dim::kWhole)
       continue;
+    if (window) {
+      if (auto joined = joinParts(rule, factor, *window, split);
+          joined && sharding.getSplits(dim).size() == 1)
+        proposed[factor].push_back(*joined);
+      continue;
+    }
     split.chunk *= unit;
     if (dim > 0 && dims[dim - 1].factor == factor && proposed[factor].empty()) {
       int64_t outer = rule.factors[factor].size / dims[dim - 1].unit;
@@ -178,6 +208,14 @@ ShardingAttr getRecordedSharding(Value value) {
   if (!shardings || shardings.size() != op->getNumResults())
     return {};
   return cast<ShardingAttr>(shardings[cast<OpResult>(value).getResultNumber()]);
+}
+
+LogicalResult checkPropagated(func::FuncOp func) {
+  for (Operation &op : func.front())
+    for (Value result : op.getResults())
+      if (isa<TensorType>(result.getType()) && !getRecordedSharding(result))
+        return emitError(op.getLoc(), "this has no sharding; propagate first");
+  return success();
 }
 
 } // namespace mlir::fp8

@@ -49,6 +49,9 @@ int64_t countEqualParts(const Split &split);
 /// The sharding that propagation has recorded for `value`, or null.
 ShardingAttr getRecordedSharding(Value value);
 
+/// Reports an error unless every tensor of `func` has one.
+LogicalResult checkPropagated(func::FuncOp func);
+
 } // namespace mlir::fp8
 
 #endif // FP8_LIB_PARALLEL_LAYOUT_H

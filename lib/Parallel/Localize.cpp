@@ -88,11 +88,10 @@ void offsetIndices(LocBuilder &b, linalg::LinalgOp whole,
 
 /// Makes ids count from this rank's first row. The other ranks' then lie
 /// outside its table.
-void offsetIds(LocBuilder &b, EmbeddingOp whole, EmbeddingOp local) {
-  for (const Split &split :
-       getRecordedSharding(whole.getTable()).getSplits(0)) {
-    Value ids = local.getIds();
-    local.getIdsMutable().set(createMap(
+void offsetIds(LocBuilder &b, Value wholeTable, OpOperand &localIds) {
+  for (const Split &split : getRecordedSharding(wholeTable).getSplits(0)) {
+    Value ids = localIds.get();
+    localIds.set(createMap(
         b, getTensorType(ids).clone(b.getI64Type()),
         {ids, accessAxisIndex(b, split.axis, ids)},
         [&](LocBuilder &b, ValueRange in) {
@@ -145,7 +144,11 @@ SmallVector<Value> localizeOp(Operation *whole, Operation *local) {
         expand.setStaticOutputShape(getShape(expand));
       })
       .Case([&](EmbeddingOp embedding) {
-        offsetIds(b, cast<EmbeddingOp>(whole), embedding);
+        offsetIds(b, cast<EmbeddingOp>(whole).getTable(),
+                  embedding.getIdsMutable());
+      })
+      .Case([&](EmbeddingGradOp gradient) {
+        offsetIds(b, whole->getResult(0), gradient.getIdsMutable());
       })
       .Case([&](linalg::LinalgOp structured) {
         offsetIndices(b, cast<linalg::LinalgOp>(whole), structured);

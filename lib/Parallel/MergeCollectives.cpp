@@ -3,6 +3,10 @@
 // An op's depth is the longest chain of collectives that it waits for. Those of
 // equal depth cannot depend on each other, and merging them makes no cycle.
 //
+// Merging moves ops, and moving a matmul could keep whole passes of activations
+// alive. So only what weights alone give is merged across one: after a matmul,
+// all else counts as deeper than every collective before it.
+//
 //===----------------------------------------------------------------------===//
 
 #include "fp8/Dialect/Analysis.h"
@@ -19,12 +23,20 @@ namespace {
 using Group = SmallVector<unsigned>;
 
 SmallVector<Group> findGroups(func::FuncOp func, ArrayRef<bool> isSmall) {
+  DenseSet<Value> weights = findWeightValues(func);
   DenseMap<Operation *, unsigned> depths;
+  unsigned deepest = 0, floor = 0;
   for (Operation &op : func.front()) {
-    unsigned depth = 0;
+    if (isa<ProductOpInterface>(op))
+      floor = deepest;
+    bool isCollective = isa<CollectiveOpInterface>(op);
+    unsigned depth = isCollective && op.getNumResults() > 0 &&
+                             !weights.contains(op.getResult(0))
+                         ? floor
+                         : 0;
     for (Value operand : getAllOperands(&op))
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
-    depths[&op] = depth + isa<CollectiveOpInterface>(op);
+    deepest = std::max(deepest, depths[&op] = depth + isCollective);
   }
 
   // What can run once, at load, must not join what runs in every call.
@@ -36,25 +48,9 @@ SmallVector<Group> findGroups(func::FuncOp func, ArrayRef<bool> isSmall) {
     if (small)
       groups[{depths[op], op.getAxisAttr(), op.getCombinerAttr(),
               getElementTypeOrSelf(op.getOperand(0)),
-              frozen.contains(op.getResult(0))}]
+              frozen.count(op.getResult(0)) + weights.count(op.getResult(0))}]
           .push_back(position);
   return llvm::to_vector(groups.values());
-}
-
-/// Moves before `anchor` all that `op` needs and that stands after it.
-void hoistOperands(Operation *op, Operation *anchor) {
-  SetVector<Operation *> needed;
-  needed.insert(op);
-  for (size_t next = 0; next < needed.size(); ++next)
-    for (Value operand : getAllOperands(needed[next]))
-      if (Operation *source = operand.getDefiningOp())
-        if (anchor->isBeforeInBlock(source))
-          needed.insert(source);
-  SmallVector<Operation *> ordered(needed.getArrayRef().drop_front());
-  llvm::sort(ordered,
-             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-  for (Operation *source : ordered)
-    source->moveBefore(anchor);
 }
 
 void merge(MutableArrayRef<AllReduceOp> members) {

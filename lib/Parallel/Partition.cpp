@@ -82,12 +82,8 @@ public:
     b.setInsertionPointToEnd(&body);
     for (Operation &op : whole.front()) {
       b.setLoc(op.getLoc());
-      if (auto reshard = dyn_cast<ReshardOp>(op))
-        shards.map(reshard.getResult(),
-                   emitReshard(b, shards.lookup(reshard.getInput()),
-                               getShape(reshard),
-                               getRecordedSharding(reshard.getInput()),
-                               reshard.getSharding(), mesh, rank));
+      if (isa<ReshardOp, GradientOp>(op))
+        shards.map(op.getResult(0), reshard(&op));
       else
         localize(&op);
     }
@@ -109,6 +105,21 @@ private:
     else
       port.set(attr::kShape, b.getDenseI64ArrayAttr(getShape(value)));
     return port.getDictionary(b.getContext());
+  }
+
+  Value reshard(Operation *op) {
+    Value input = op->getOperand(0), result = op->getResult(0);
+    Shard shard{
+        convertElements(b, shards.lookup(input), getElementTypeOrSelf(result)),
+        getShape(input), getRecordedSharding(input)};
+    ShardingAttr to = getRecordedSharding(result);
+    StringAttr dp = b.getStringAttr("dp");
+    if (auto gradient = dyn_cast<GradientOp>(op);
+        gradient && gradient.getPerReplica())
+      shard.sharding = addPartialAxis(shard.sharding, dp, Combiner::Sum);
+    if (input.getDefiningOp<AmaxOp>())
+      shard = spreadMaxima(b, shard, dp, to, mesh, rank);
+    return emitReshard(b, shard, to, mesh, rank);
   }
 
   void localize(Operation *op) {
@@ -133,11 +144,8 @@ struct Partition : impl::PartitionBase<Partition> {
     auto funcs = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                         std::not_fn(isLocal));
     for (func::FuncOp func : funcs)
-      for (Value tensor : getTensors(func))
-        if (!getRecordedSharding(tensor)) {
-          emitError(tensor.getLoc(), "this has no sharding; propagate first");
-          return signalPassFailure();
-        }
+      if (failed(checkPropagated(func)))
+        return signalPassFailure();
 
     Mesh mesh = Mesh::of(module);
     auto classes = findClasses(funcs, mesh);

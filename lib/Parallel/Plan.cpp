@@ -1,5 +1,6 @@
 //===- Plan.cpp - Declares the mesh, and shards weights and inputs --------===//
 
+#include "Parallel/DeclareMesh.h"
 #include "Parallel/Styles.h"
 #include "fp8/Passes.h"
 #include <numeric>
@@ -14,23 +15,39 @@ namespace {
 /// Shardings that the function states already are left as they are.
 class Planner {
 public:
-  Planner(func::FuncOp func, const Styles &styles, bool sequenceParallel)
+  Planner(func::FuncOp func, const Styles &styles, const PlanOptions &options)
       : func(func), styles(styles), mesh(Mesh::of(func)), b(func),
-        dp(b.getStringAttr("dp")), tp(b.getStringAttr("tp")),
-        splitsTokens(sequenceParallel && mesh.getSize(tp) > 1),
-        batch(traceBatch(func, mesh.getSize(dp))) {}
+        tp(b.getStringAttr("tp")),
+        splitsTokens(options.sequenceParallel && mesh.getSize(tp) > 1) {
+    int64_t groups = 1;
+    for (StringRef axis : {StringRef(kMicrobatchAxis), StringRef("dp")})
+      if (mesh.getSize(axis) > 1 && !options.perReplica)
+        batchAxes.push_back({b.getStringAttr(axis),
+                             traceBatch(func, groups *= mesh.getSize(axis))});
+  }
 
-  void run() {
+  LogicalResult run() {
     for (BlockArgument argument : func.getArguments()) {
-      Port port = getArgumentPort(func, argument.getArgNumber());
-      if (port.role == Role::Input && !port.sharding)
-        shardInput(argument);
+      Port port = getArgumentPort(argument);
+      // An output's gradient is spread as the backward pass wants it.
+      bool isSeed =
+          argument.hasOneUse() && isa<BarrierOp>(*argument.user_begin());
+      if (!port.isData() || port.sharding || isSeed)
+        continue;
+      if (failed(checkMicrobatches(port)))
+        return failure();
+      shardInput(argument);
     }
     for (Operation *layer : getLayers(func)) {
       shardWeight(layer);
       if (splitsTokens && getStyle(layer) == Style::Rowwise)
         scatterTokens(layer->getResult(0));
     }
+    for (auto product : llvm::to_vector(func.getOps<ProductOpInterface>()))
+      if (splitsTokens && product.getProduct() == Product::InputGrad &&
+          getStyle(product) == Style::Colwise)
+        scatterTokens(product->getResult(0));
+    return success();
   }
 
 private:
@@ -42,9 +59,21 @@ private:
     return ShardingAttr::get(b.getContext(), getShape(value).size(), splits);
   }
 
-  /// Splits `value` over dp along the batch, and over tp along `tokenDim`.
+  LogicalResult checkMicrobatches(const Port &port) {
+    int64_t count = mesh.getSize(kMicrobatchAxis),
+            replicas = mesh.getSize("dp");
+    if (count == 1 || port.type.getRank() == 0 ||
+        port.type.getDimSize(0) % (count * replicas) == 0)
+      return success();
+    return emitError(func.getLoc())
+           << "microbatches: '" << port.name << "' has a batch of "
+           << port.type.getDimSize(0) << ", which does not divide into "
+           << count << " on each of " << replicas << " replicas";
+  }
+
+  /// Splits `value` over microbatches and dp along the batch, and over tp along
+  /// `tokenDim`.
   ShardingAttr getActivationSharding(Value value,
-                                     std::optional<unsigned> batchDim,
                                      std::optional<unsigned> tokenDim) {
     SmallVector<Split> splits;
     SmallVector<int64_t> extents(getShape(value));
@@ -54,8 +83,9 @@ private:
       splits.push_back({dim, axis, chunk});
       extents[dim] = std::min(extents[dim], chunk);
     };
-    if (batchDim && mesh.getSize(dp) > 1)
-      add(*batchDim, dp, batch);
+    for (const auto &[axis, batch] : batchAxes)
+      if (std::optional<unsigned> dim = batch.findDim(value))
+        add(isa<BlockArgument>(value) ? 0 : *dim, axis, batch);
     if (tokenDim)
       add(*tokenDim, tp, tokens);
     return getSharding(value, splits);
@@ -63,19 +93,19 @@ private:
 
   void shardInput(BlockArgument input) {
     unsigned rank = getShape(input).size();
-    std::optional<unsigned> batchDim = rank ? std::optional(0u) : std::nullopt;
-    ShardingAttr sharding = getActivationSharding(input, batchDim, {});
+    ShardingAttr sharding = getActivationSharding(input, {});
     // The sequence is some dimension after the batch, or else the batch itself.
     for (unsigned tried = 1; splitsTokens && tried <= rank; ++tried) {
       unsigned dim = tried % rank;
-      ShardingAttr candidate = getActivationSharding(input, batchDim, dim);
+      ShardingAttr candidate = getActivationSharding(input, dim);
       int64_t chunk = candidate.getSplits(dim).back().chunk;
       if (!reachesTokens(traceDims({{input, dim}}, chunk, Spread::Forwards)))
         continue;
       for (const auto &reached : traceDims({{input, dim}}, chunk).chunks)
         tokens.chunks.insert(reached);
       // Every rank looks all ids up, in its share of the vocabulary.
-      if (isa<FloatType>(getElementTypeOrSelf(input)))
+      if (isa<FloatType>(getElementTypeOrSelf(input)) &&
+          candidate.getSplits(dim).size() <= 2)
         sharding = candidate;
       break;
     }
@@ -145,17 +175,29 @@ private:
     getWeight(layer).set(ReshardOp::create(b, layer->getLoc(), weight, wanted));
   }
 
-  /// Asks for a rowwise layer's sum to be split along the tokens.
+  /// Whether `value` is a product, or only adds and rearranges products.
+  static bool isSumOfProducts(Value value) {
+    Operation *op = value.getDefiningOp();
+    if (!op || isa<ProductOpInterface>(op))
+      return op != nullptr;
+    std::optional<ShardingRule> rule = getShardingRule(op);
+    return rule && rule->isLinear && !isa<linalg::TransposeOp>(op) &&
+           llvm::all_of(op->getOpOperands(), [](OpOperand &operand) {
+             return !isRead(operand) || isSumOfProducts(operand.get());
+           });
+  }
+
+  /// Asks for a product that tp sums up to be split along the tokens.
   void scatterTokens(Value sum) {
-    while (
-        sum.hasOneUse() &&
-        isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(*sum.user_begin()))
+    while (sum.hasOneUse() && sum.user_begin()->getNumResults() == 1 &&
+           !isa<ProductOpInterface>(*sum.user_begin()) &&
+           isSumOfProducts(sum.user_begin()->getResult(0)))
       sum = sum.user_begin()->getResult(0);
     unsigned rank = getShape(sum).size();
-    if (rank < 2)
+    if (rank < 2 || !scattered.insert(sum).second)
       return;
-    ShardingAttr sharding = getActivationSharding(
-        sum, batch.findDim(sum), tokens.findDim(sum).value_or(rank > 2));
+    ShardingAttr sharding =
+        getActivationSharding(sum, tokens.findDim(sum).value_or(rank > 2));
     b.setInsertionPointAfterValue(sum);
     auto reshard = ReshardOp::create(b, sum.getLoc(), sum, sharding);
     sum.replaceAllUsesExcept(reshard, reshard);
@@ -165,55 +207,28 @@ private:
   const Styles &styles;
   Mesh mesh;
   OpBuilder b;
-  StringAttr dp, tp;
+  StringAttr tp;
   bool splitsTokens;
-  DimTrace batch, tokens;
-  DenseSet<Value> planned;
+  /// The axes that split the batch, outermost first, and where it goes.
+  SmallVector<std::pair<StringAttr, DimTrace>, 2> batchAxes;
+  DimTrace tokens;
+  DenseSet<Value> planned, scattered;
 };
-
-LogicalResult declareMesh(ModuleOp module, StringRef text) {
-  FailureOr<Mesh> mesh =
-      Mesh::parse(text, UnknownLoc::get(module.getContext()));
-  if (failed(mesh))
-    return failure();
-  if (mesh->getAxes().empty())
-    return success();
-  if (auto declared = module.getOps<MeshOp>(); !declared.empty()) {
-    if (Mesh::of(module).str() == mesh->str())
-      return success();
-    return (*declared.begin()).emitOpError()
-           << "differs from the mesh asked for, '" << text << "'";
-  }
-
-  for (auto func : module.getOps<func::FuncOp>())
-    if (isLocal(func) && mesh->getNumRanks() > 1)
-      return emitError(func.getLoc())
-             << "@" << func.getName() << " is partitioned for one rank already";
-
-  SmallVector<Attribute> names;
-  SmallVector<int64_t> sizes;
-  for (const Mesh::Axis &axis : mesh->getAxes()) {
-    names.push_back(axis.name);
-    sizes.push_back(axis.size);
-  }
-  auto b = OpBuilder::atBlockBegin(module.getBody());
-  MeshOp::create(b, module.getLoc(), b.getArrayAttr(names), sizes);
-  return success();
-}
 
 struct Plan : impl::PlanBase<Plan> {
   using PlanBase::PlanBase;
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(declareMesh(module, mesh)))
+    if (failed(declareMesh(module, mesh, microbatches)))
       return signalPassFailure();
     FailureOr<Styles> styles = chooseStyles(module, plan);
     if (failed(styles))
       return signalPassFailure();
+    PlanOptions options{mesh, plan, sequenceParallel, microbatches, perReplica};
     for (auto func : module.getOps<func::FuncOp>())
-      if (!isLocal(func))
-        Planner(func, *styles, sequenceParallel).run();
+      if (!isLocal(func) && failed(Planner(func, *styles, options).run()))
+        return signalPassFailure();
   }
 };
 

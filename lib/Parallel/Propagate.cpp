@@ -8,6 +8,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Parallel/LayerShardings.h"
 #include "Parallel/Layout.h"
 #include "Parallel/Styles.h"
 #include "fp8/Passes.h"
@@ -43,16 +44,15 @@ public:
          llvm::make_early_inc_range(func.front().without_terminator())) {
       if (auto reshard = dyn_cast<ReshardOp>(op))
         visitReshard(reshard);
+      else if (auto gradient = dyn_cast<GradientOp>(op))
+        visitGradient(gradient);
       else if (llvm::any_of(op.getOperands(),
                             [&](Value operand) { return lookup(operand); }))
-        visit(&op);
+        visit(&op, 0, layers.suggestResult(&op));
     }
     visitReturn();
 
-    for (Operation &op :
-         llvm::make_early_inc_range(llvm::reverse(func.front())))
-      if (isOpTriviallyDead(&op))
-        op.erase();
+    eraseDeadOps(func);
     // Later functions must keep state as this one does.
     for (BlockArgument argument : func.getArguments())
       if (!lookup(argument))
@@ -126,6 +126,16 @@ private:
     ShardingAttr wanted = op.getSharding().resolve(getShape(op), mesh);
     op.replaceAllUsesWith(require(op.getInput(), wanted, op));
     op.erase();
+  }
+
+  /// It takes partial sums as they are, and does its own resharding.
+  void visitGradient(GradientOp op) {
+    for (Value value : std::array<Value, 2>{op.findWeight(), op.getInput()})
+      if (!lookup(value))
+        op->replaceUsesOfWith(value, decide(value, getReplicated(value)));
+    shardings[op] = lookup(op.findWeight());
+    op->setAttr(attr::kSharding,
+                ArrayAttr::get(op.getContext(), shardings[op]));
   }
 
   /// The axes over which a linear op can put off summing its operands, which it
@@ -211,7 +221,7 @@ private:
                              context, result.getResultNumber())));
     op->setAttr(attr::kSharding, ArrayAttr::get(context, recorded));
     if (isLayer(op))
-      reportStyle(op);
+      layers.record(op);
   }
 
   /// Gathers into a matmul are the plan's intent; others are worth knowing of.
@@ -224,14 +234,6 @@ private:
                            " cannot keep dimension " + Twine(split.dim) +
                            " split over " + split.axis.getValue() +
                            ", so its operand is resharded");
-  }
-
-  void reportStyle(Operation *layer) const {
-    StringRef style = "replicated";
-    for (const Split &split : lookup(getWeight(layer).get()).getSplits())
-      style = split.dim == getWeightDim(layer, Style::Colwise) ? "colwise"
-                                                               : "rowwise";
-    reportLayer(layer, "style", style);
   }
 
   /// A result that states no sharding keeps whatever splits it has.
@@ -257,6 +259,7 @@ private:
   func::FuncOp func;
   llvm::StringMap<ShardingAttr> &states;
   Mesh mesh;
+  LayerShardings layers;
   DenseMap<Value, ShardingAttr> shardings;
   DenseMap<std::pair<Value, Attribute>, ReshardOp> reshards;
 };

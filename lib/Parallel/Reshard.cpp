@@ -5,6 +5,9 @@
 // axis (an all-to-all). Slices go first, as they shrink what travels. A split
 // with unequal parts is pushed or popped one part at a time.
 //
+// Partial values are combined before all that. An axis that can then slice does
+// so at once, which makes a reduce-scatter; the others go in the mesh's order.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Reshard.h"
@@ -46,15 +49,68 @@ static Value moveParts(LocBuilder &b, Value shard, const Split &split,
                      : moved.front();
 }
 
-Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
-                  ShardingAttr from, ShardingAttr to, const Mesh &mesh,
-                  int64_t rank) {
-  for (StringAttr axis : from.getPartialAxes())
-    shard = AllReduceOp::create(b, shard.getType(), from.getCombiner(), shard,
-                                axis.getValue())
-                .getResult(0);
+ShardingAttr addPartialAxis(ShardingAttr sharding, StringAttr axis,
+                            Combiner combiner) {
+  SmallVector<StringAttr> axes(sharding.getPartialAxes());
+  axes.push_back(axis);
+  return ShardingAttr::get(axis.getContext(), sharding.getRank(),
+                           sharding.getSplits(), axes, combiner);
+}
 
-  SmallVector<Split> splits(from.getSplits());
+Shard spreadMaxima(LocBuilder &b, const Shard &amaxes, StringAttr axis,
+                   ShardingAttr to, const Mesh &mesh, int64_t rank) {
+  auto isAlong = [&](const Split &split) { return split.axis == axis; };
+  SmallVector<Split> splits(amaxes.sharding.getSplits());
+  const Split *found = llvm::find_if(splits, isAlong);
+  if (found == splits.end() || found->parts ||
+      amaxes.sharding.getSplits(found->dim).back() != *found ||
+      llvm::any_of(to.getSplits(), isAlong))
+    return amaxes;
+  Split split = *found;
+  splits.erase(found);
+  ShardingAttr sharding =
+      addPartialAxis(ShardingAttr::get(b.getContext(), to.getRank(), splits,
+                                       amaxes.sharding.getPartialAxes()),
+                     axis, Combiner::Max);
+
+  auto type = getTensorType(amaxes.value)
+                  .clone(sharding.getLocalShape(amaxes.shape, mesh, rank));
+  Access position(
+      AxisIndexOp::create(b, RankedTensorType::get({}, b.getI64Type()), axis),
+      AffineMap::get(type.getRank(), 0, b.getContext()));
+  Value spread =
+      createMap(b, type, position, [&](LocBuilder &b, ValueRange in) -> Value {
+        SmallVector<Value> indices;
+        for (int64_t dim : llvm::seq(type.getRank()))
+          indices.push_back(linalg::IndexOp::create(b, dim));
+        Value chunk = createIndex(b, split.chunk);
+        Value first = arith::MulIOp::create(
+            b, arith::IndexCastOp::create(b, b.getIndexType(), in[0]), chunk);
+        Value &index = indices[split.dim];
+        index = arith::SubIOp::create(b, index, first);
+        Value isOwn =
+            arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, chunk);
+        Value own = tensor::ExtractOp::create(b, amaxes.value, indices);
+        return arith::SelectOp::create(b, isOwn, own, createF32(b, 0));
+      });
+  return {spread, amaxes.shape, sharding};
+}
+
+Value emitReshard(LocBuilder &b, const Shard &from, ShardingAttr to,
+                  const Mesh &mesh, int64_t rank) {
+  Value shard = from.value;
+  ArrayRef<int64_t> shape = from.shape;
+  SmallVector<Split> splits(from.sharding.getSplits());
+  SmallVector<StringAttr> partialAxes(from.sharding.getPartialAxes());
+  llvm::sort(partialAxes, [&](StringAttr lhs, StringAttr rhs) {
+    return mesh.find(lhs) < mesh.find(rhs);
+  });
+  auto combine = [&](StringAttr axis) {
+    shard = AllReduceOp::create(b, shard.getType(), from.sharding.getCombiner(),
+                                shard, axis.getValue())
+                .getResult(0);
+    llvm::erase(partialAxes, axis);
+  };
   auto getCurrent = [&] {
     return ShardingAttr::get(b.getContext(), shape.size(), splits);
   };
@@ -63,7 +119,7 @@ Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
         getCurrent().getLocalShape(shape, mesh, rank));
   };
 
-  while (getCurrent() != to) {
+  while (getCurrent() != to || !partialAxes.empty()) {
     SmallVector<Split> missing, surplus;
     for (unsigned dim : llvm::seq(shape.size())) {
       ArrayRef<Split> has = getCurrent().getSplits(dim);
@@ -82,6 +138,14 @@ Value emitReshard(LocBuilder &b, Value shard, ArrayRef<int64_t> shape,
     const Split *slice = llvm::find_if(missing, [&](const Split &split) {
       return !findAxis(splits, split.axis);
     });
+    if (!partialAxes.empty()) {
+      slice = llvm::find_if(missing, [&](const Split &split) {
+        return llvm::is_contained(partialAxes, split.axis);
+      });
+      combine(slice != missing.end() ? slice->axis : partialAxes.front());
+      if (slice == missing.end())
+        continue;
+    }
     if (slice != missing.end()) {
       splits.push_back(*slice);
       shard = moveParts<AllSliceOp>(b, shard, *slice, getLocalType());

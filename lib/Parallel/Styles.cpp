@@ -11,10 +11,19 @@ Style Styles::of(Operation *layer) const {
       .lookup(describeOrigin(layer));
 }
 
+/// Whether `weight` is, or is cast from, what the backward pass received.
+static bool isReceived(Value weight) {
+  Operation *op = weight.getDefiningOp();
+  if (isa_and_nonnull<CastOp, ReshardOp>(op))
+    return isReceived(op->getOperand(0));
+  return isa_and_nonnull<BarrierOp>(op);
+}
+
 bool isLayer(Operation *op) {
   auto product = dyn_cast<ProductOpInterface>(op);
-  return product ? product.getProduct() == Product::Forward
-                 : isa<EmbeddingOp>(op);
+  return (product ? product.getProduct() == Product::Forward
+                  : isa<EmbeddingOp>(op)) &&
+         !isReceived(getWeight(op).get());
 }
 
 SmallVector<Operation *> getLayers(func::FuncOp func) {
@@ -32,12 +41,9 @@ unsigned getWeightDim(Operation *layer, Style style) {
   return (style == Style::Rowwise) != isa<EmbeddingOp>(layer);
 }
 
-static bool hasRole(Value value, Role role) {
+static bool isData(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
-  return argument &&
-         getArgumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
-                         argument.getArgNumber())
-                 .role == role;
+  return argument && getArgumentPort(argument).isData();
 }
 
 BlockArgument findParam(Value value) {
@@ -47,7 +53,8 @@ BlockArgument findParam(Value value) {
       return {};
     value = op->getOperand(0);
   }
-  return hasRole(value, Role::Param) ? cast<BlockArgument>(value) : nullptr;
+  auto argument = cast<BlockArgument>(value);
+  return getArgumentPort(argument).isWeight ? argument : nullptr;
 }
 
 DimTrace traceGranule(Value weight, unsigned dim) {
@@ -65,9 +72,8 @@ namespace {
 
 /// Whether a traced dimension is one of an input, which arrives whole.
 bool reachesInput(const DimTrace &trace) {
-  return llvm::any_of(trace.chunks.keys(), [](DimTrace::Dim dim) {
-    return hasRole(dim.first, Role::Input);
-  });
+  return llvm::any_of(trace.chunks.keys(),
+                      [](DimTrace::Dim dim) { return isData(dim.first); });
 }
 
 /// Whether a traced dimension is the depth of a head, which no rank can cut. So
@@ -86,8 +92,7 @@ bool dependsOnInput(Value value) {
   for (size_t next = 0; next < sources.size(); ++next)
     if (Operation *op = sources[next].getDefiningOp())
       sources.insert_range(getAllOperands(op));
-  return llvm::any_of(
-      sources, [](Value source) { return hasRole(source, Role::Input); });
+  return llvm::any_of(sources, isData);
 }
 
 /// Splits the tokens' embedding over the vocabulary, and a head that is tied to

@@ -18,14 +18,14 @@ using StyleMap = llvm::StringMap<Style>;
 struct Styles {
   StyleMap linears, embeddings;
 
-  /// That of a forward product or an embedding.
+  /// That of a product or an embedding.
   Style of(Operation *layer) const;
 };
 
 /// Reads a plan: "auto", or a list of LAYERS=STYLE.
 FailureOr<Styles> chooseStyles(ModuleOp module, StringRef plan);
 
-/// Whether `op` is an embedding or a forward product.
+/// Whether `op` is an embedding or a forward product, and no recomputation.
 bool isLayer(Operation *op);
 SmallVector<Operation *> getLayers(func::FuncOp func);
 

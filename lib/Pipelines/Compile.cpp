@@ -47,6 +47,10 @@ public:
   }
 
 private:
+  bool trains() const {
+    return options.training.backward || !options.training.optimizer.empty();
+  }
+
   /// Refuses flags that ask for what the input has settled already.
   LogicalResult checkFlagsApply() {
     const CompileOptions defaults;
@@ -62,11 +66,20 @@ private:
       return emitError(nowhere)
              << "the input is quantized already, so --recipe, "
                 "--skip and --global-scales cannot apply";
-    if (llvm::all_of(module->getOps<func::FuncOp>(), isLocal) &&
-        (options.plan != defaults.plan || options.sequenceParallel))
+    if (isQuantized && (trains() || options.microbatches > 1 ||
+                        !options.training.paramDtype.empty()))
+      return emitError(nowhere)
+             << "the input is quantized already, so --train, --backward, "
+                "--microbatches and --param-dtype cannot apply";
+    if (!llvm::all_of(module->getOps<func::FuncOp>(), isLocal))
+      return success();
+    if (options.plan != defaults.plan || options.sequenceParallel)
       return emitError(nowhere)
              << "the input is partitioned already, so --plan "
                 "and --sequence-parallel cannot apply";
+    if (!options.fsdp || options.perReplica)
+      return emitError(nowhere) << "the input is partitioned already, so "
+                                   "--no-fsdp and --per-replica cannot apply";
     return success();
   }
 
@@ -122,23 +135,32 @@ private:
              << "fused for " << fusedFor.getValue()
              << ", and cannot be compiled for " << name;
 
-    int64_t replicas =
-        (mesh->getAxes().empty() ? Mesh::of(*module) : *mesh).getSize("dp");
-    PlanOptions plan{options.mesh, options.plan, options.sequenceParallel};
+    int64_t groups = options.microbatches;
+    if (!options.globalScales && !options.perReplica)
+      groups *=
+          (mesh->getAxes().empty() ? Mesh::of(*module) : *mesh).getSize("dp");
+    PlanOptions plan{options.mesh, options.plan, options.sequenceParallel,
+                     options.microbatches, options.perReplica};
     using Build = std::function<void(OpPassManager &)>;
     std::pair<StringRef, Build> stages[] = {
         {"1-raise",
          [&](OpPassManager &passes) {
            fusedFor ? passes.addPass(createCheckInput()) : buildRaise(passes);
          }},
+        {"1-train",
+         [&](OpPassManager &passes) {
+           if (trains() || !options.training.paramDtype.empty())
+             buildTrain(passes, options.training);
+         }},
         {"2-quantize",
          [&](OpPassManager &passes) {
            passes.addPass(
-               createQuantize({options.recipe, options.skip,
-                               options.globalScales ? 1 : replicas}));
+               createQuantize({options.recipe, options.skip, groups}));
          }},
         {"3-parallelize",
-         [&](OpPassManager &passes) { buildParallelize(passes, plan); }},
+         [&](OpPassManager &passes) {
+           buildParallelize(passes, plan, options.fsdp);
+         }},
         {"4-fuse",
          [&](OpPassManager &passes) {
            if (!fusedFor)
@@ -151,6 +173,8 @@ private:
     for (auto &[stage, build] : stages) {
       PassManager passes(module.get()->getName());
       build(passes);
+      if (passes.empty())
+        continue;
       if (failed(passes.run(*module)) ||
           (!options.dumpDir.empty() && failed(dump(stage + ".mlir", print()))))
         return failure();

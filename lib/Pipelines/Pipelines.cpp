@@ -19,19 +19,36 @@ void buildRaise(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-void buildParallelize(OpPassManager &passes, const PlanOptions &options) {
+void buildTrain(OpPassManager &passes, const TrainingOptions &options) {
+  bool hasOptimizer = !options.optimizer.empty();
+  if (hasOptimizer || !options.paramDtype.empty())
+    passes.addPass(createMixPrecision({options.paramDtype}));
+  if (options.backward || (hasOptimizer && options.optimizer != "none"))
+    passes.addPass(createDifferentiate(
+        {!options.backward, options.recompute, options.reduceDtype}));
+  if (hasOptimizer)
+    passes.addPass(
+        createAddOptimizer({options.optimizer, options.clipGradNorm}));
+  passes.addPass(createCSEPass());
+}
+
+void buildParallelize(OpPassManager &passes, const PlanOptions &options,
+                      bool fsdp) {
   passes.addPass(createPlan(options));
+  passes.addPass(createPropagate());
+  passes.addPass(createShardWeights({fsdp, options.perReplica}));
   passes.addPass(createPropagate());
   passes.addPass(createCastBeforeGather());
   passes.addPass(createPropagate());
+  passes.addPass(createSplitBackward());
   passes.addPass(createPartition());
+  passes.addPass(createUnrollMicrobatches());
   passes.addPass(createFormReduceScatters());
   passes.addPass(createMergeCollectives());
 }
 
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse) {
-  if (target != "cpu" || !fuse)
-    passes.addPass(createExpandAttention());
+  passes.addPass(createExpandAttention({target != "cpu" || !fuse}));
   passes.addPass(createFormBatchMatmuls());
   passes.addPass(createLegalizeMatmuls({target.str()}));
   passes.addPass(createHoistFrozen());
@@ -65,6 +82,7 @@ void registerDialects(DialectRegistry &registry) {
   func::registerInlinerExtension(registry);
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
   registerUpstreamShardingRules(registry);
+  registerGradientRules(registry);
   registerCodegenDialects(registry);
 }
 
@@ -80,6 +98,29 @@ struct ParallelizeFlags : PassPipelineOptions<ParallelizeFlags> {
                            llvm::cl::init("auto")};
   Option<bool> sequenceParallel{*this, "sequence-parallel",
                                 llvm::cl::desc("Split tokens over tp")};
+  Option<int64_t> microbatches{
+      *this, "microbatches", llvm::cl::desc("Parts of the batch, run in turn"),
+      llvm::cl::init(1)};
+  Option<bool> perReplica{*this, "per-replica",
+                          llvm::cl::desc("The inputs are one dp replica's")};
+  Option<bool> fsdp{*this, "fsdp",
+                    llvm::cl::desc("Store trained weights split over dp"),
+                    llvm::cl::init(true)};
+};
+
+struct TrainFlags : PassPipelineOptions<TrainFlags> {
+  Option<std::string> optimizer{
+      *this, "optimizer",
+      llvm::cl::desc(
+          "sgd, momentum, adam or adamw; by default, gradients are results")};
+  Option<std::string> paramDtype{*this, "param-dtype",
+                                 llvm::cl::desc("f32, bf16 or f16")};
+  Option<std::string> reduceDtype{*this, "reduce-dtype",
+                                  llvm::cl::desc("f32, bf16 or f16")};
+  Option<std::string> recompute{*this, "recompute",
+                                llvm::cl::desc("Blocks to run again")};
+  Option<double> clipGradNorm{*this, "clip-grad-norm",
+                              llvm::cl::desc("The largest global norm")};
 };
 
 struct FuseFlags : PassPipelineOptions<FuseFlags> {
@@ -98,11 +139,20 @@ void registerPassesAndPipelines() {
   registerTransformsPasses();
   PassPipelineRegistration<>(
       "fp8-raise", "Checks the input and finds its layers", buildRaise);
+  PassPipelineRegistration<TrainFlags>(
+      "fp8-autodiff", "Adds the backward pass, and an optimizer",
+      [](OpPassManager &passes, const TrainFlags &flags) {
+        buildTrain(passes,
+                   {flags.optimizer, flags.optimizer.empty(), flags.paramDtype,
+                    flags.reduceDtype, flags.recompute, flags.clipGradNorm});
+      });
   PassPipelineRegistration<ParallelizeFlags>(
       "fp8-parallelize", "Rewrites functions for the shards of a mesh",
       [](OpPassManager &passes, const ParallelizeFlags &flags) {
         buildParallelize(passes,
-                         {flags.mesh, flags.plan, flags.sequenceParallel});
+                         {flags.mesh, flags.plan, flags.sequenceParallel,
+                          flags.microbatches, flags.perReplica},
+                         flags.fsdp);
       });
   PassPipelineRegistration<FuseFlags>(
       "fp8-fuse", "Leaves kernels, matmuls and collectives",

@@ -23,12 +23,13 @@ SmallVector<const fb::StepT *> getSteps(const fb::ScheduleT &schedule,
 
 /// What a rank holds during a call: the arena, prepared weights, and its parts
 /// of the tensors that the function takes and gives.
-int64_t getPeakBytes(ModuleOp module, const fb::ScheduleT &schedule) {
+int64_t getPeakBytes(ModuleOp module, const fb::ScheduleT &schedule,
+                     StringRef entry = "main") {
   int64_t bytes = 0;
   for (const auto &prepared : schedule.prepared)
     bytes += prepared->bytes;
   for (auto func : module.getOps<func::FuncOp>()) {
-    if (getEntryName(func) != "main" ||
+    if (getEntryName(func) != entry ||
         !llvm::is_contained(getRanks(func), int64_t{schedule.ranks.front()}))
       continue;
     bytes += func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
@@ -99,6 +100,27 @@ void writeEmbeddings(Json &json, ModuleOp module) {
       });
 }
 
+/// What one call of `entry` takes and does.
+void writeCall(Json &json, ModuleOp module, const fb::ProgramT &program,
+               const fb::ScheduleT &schedule, StringRef entry) {
+  SmallVector<const fb::StepT *> steps;
+  for (auto [known, sequence] : llvm::zip(program.entries, schedule.entries))
+    if (known->name == entry)
+      steps = getSteps(schedule, *sequence);
+  auto count = [&](fb::Action action) -> int64_t {
+    return llvm::count_if(steps, [&](const fb::StepT *step) {
+      return step->action.type == action;
+    });
+  };
+  json.attribute("peak_bytes", getPeakBytes(module, schedule, entry));
+  json.attribute("kernels", count(fb::Action::Launch) +
+                                count(fb::Action::Matmul) +
+                                count(fb::Action::Attention));
+  json.attribute("matmuls", count(fb::Action::Matmul));
+  json.attributeArray("collectives",
+                      [&] { writeCollectives(json, program, steps); });
+}
+
 } // namespace
 
 std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
@@ -106,15 +128,6 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
       **llvm::max_element(program.schedules, [&](const auto &a, const auto &b) {
         return getPeakBytes(module, *a) < getPeakBytes(module, *b);
       });
-  auto main = llvm::find_if(
-      program.entries, [](const auto &entry) { return entry->name == "main"; });
-  auto steps =
-      getSteps(busiest, *busiest.entries[main - program.entries.begin()]);
-  auto count = [&](fb::Action action) -> int64_t {
-    return llvm::count_if(steps, [&](const fb::StepT *step) {
-      return step->action.type == action;
-    });
-  };
 
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -127,15 +140,14 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
     });
     json.attribute("rank_classes", program.schedules.size());
     json.attribute("rank", busiest.ranks.front());
-    json.attribute("peak_bytes", getPeakBytes(module, busiest));
-    json.attribute("kernels", count(fb::Action::Launch) +
-                                  count(fb::Action::Matmul) +
-                                  count(fb::Action::Attention));
-    json.attribute("matmuls", count(fb::Action::Matmul));
+    writeCall(json, module, program, busiest, "main");
+    for (const auto &entry : program.entries)
+      if (entry->name == "backward")
+        json.attributeObject("backward", [&] {
+          writeCall(json, module, program, busiest, "backward");
+        });
     json.attributeArray("layers", [&] { writeLayers(json, module); });
     json.attributeArray("embeddings", [&] { writeEmbeddings(json, module); });
-    json.attributeArray("collectives",
-                        [&] { writeCollectives(json, program, steps); });
     json.attributeArray("collectives_at_load", [&] {
       writeCollectives(json, program, getSteps(busiest, *busiest.prepare));
     });

@@ -73,6 +73,9 @@ public:
 
   FailureOr<fb::ProgramT> write(ArrayRef<Binary> binaries) {
     program.target = Target::of(module)->str();
+    if (auto optimizer = module->getAttrOfType<StringAttr>(attr::kOptimizer))
+      program.optimizer = optimizer.str();
+    program.per_replica = module->hasAttr(attr::kPerReplica);
     for (const Mesh::Axis &axis : mesh.getAxes()) {
       append(program.mesh).name = axis.name.str();
       program.mesh.back()->size = axis.size;
@@ -143,6 +146,7 @@ private:
     tensor.role = kFileRoles[static_cast<unsigned>(port.role)];
     tensor.dtype = getDType(port.type.getElementType());
     tensor.shape.assign(shape.begin(), shape.end());
+    tensor.trained = port.isWeight && port.role != Role::Param;
     if (port.aliases)
       for (StringRef alias : port.aliases.getAsValueRange<StringAttr>())
         tensor.aliases.push_back(alias.str());

@@ -79,9 +79,41 @@ void confineToGroups(LinearOp op, Value activation, const DimTrace &batch,
   }
 }
 
+/// Where the forward pass quantizes `tensor`: at its first product.
+void enterForwardPass(OpBuilder &b, Value tensor) {
+  Operation *first = nullptr;
+  for (Operation *user : tensor.getUsers())
+    if (isa<LinearOp>(user) && (!first || user->isBeforeInBlock(first)))
+      first = user;
+  b.setInsertionPoint(first);
+}
+
+/// The barriers whose tensors are read only to be quantized. The forward pass
+/// does that, and keeps the codes instead.
+DenseSet<Value> findQuantizedBarriers(func::FuncOp func,
+                                      const RecipeMap &recipes) {
+  auto isQuantized = [&](OpOperand &use) {
+    auto op = dyn_cast<LinearOp>(use.getOwner());
+    if (!op || (&use != &op.getLhsMutable() && &use != &op.getRhsMutable()))
+      return false;
+    const Recipe::Operands &schemes =
+        (*recipes.lookup(op.getLayer()))[op.getProduct()];
+    return (&use == &op.getLhsMutable() ? schemes.lhs : schemes.rhs)
+        .has_value();
+  };
+  DenseSet<Value> barriers;
+  for (auto barrier : func.getOps<BarrierOp>())
+    // An output's gradient is not known in the forward pass.
+    if (llvm::any_of(barrier.getInput().getUsers(), llvm::IsaPred<LinearOp>) &&
+        llvm::all_of(barrier->getUses(), isQuantized))
+      barriers.insert(barrier);
+  return barriers;
+}
+
 Scaled quantizeOperand(LocBuilder &b, LinearOp op, bool isLhs,
                        const std::optional<Scheme> &scheme,
-                       const std::optional<DimTrace> &batch) {
+                       const std::optional<DimTrace> &batch,
+                       const DenseSet<Value> &barriers) {
   Value input = isLhs ? op.getLhs() : op.getRhs();
   if (!scheme)
     return {input};
@@ -91,13 +123,22 @@ Scaled quantizeOperand(LocBuilder &b, LinearOp op, bool isLhs,
   if (batch && (isLhs || op.getProduct() == Product::WeightGrad))
     confineToGroups(op, input, *batch, block);
 
+  bool isKept = barriers.contains(input);
+  if (isKept) {
+    input = input.getDefiningOp<BarrierOp>().getInput();
+    enterForwardPass(b, input);
+  }
   FloatType format = scheme->getFormat(b.getContext());
   auto amax = AmaxOp::create(b, input, block);
   auto scale =
       ScaleOp::create(b, scheme->rule, amax, format, APFloat(scheme->floor));
   Value codes = CastOp::create(b, type.clone(format), input,
                                scale.getQuantize(), amax.getBlockAttr());
-  return {codes, scale.getDequantize(), amax.getBlockAttr()};
+  b.setInsertionPoint(op);
+  auto receive = [&](Value tensor) -> Value {
+    return isKept ? BarrierOp::create(b, tensor) : tensor;
+  };
+  return {receive(codes), receive(scale.getDequantize()), amax.getBlockAttr()};
 }
 
 struct Quantize : impl::QuantizeBase<Quantize> {
@@ -119,6 +160,8 @@ struct Quantize : impl::QuantizeBase<Quantize> {
       if (batchGroups > 1 && !isLocal(func))
         batch = traceBatch(func, batchGroups);
 
+      DenseSet<Value> barriers = findQuantizedBarriers(func, *recipes);
+
       // The trace names values, so all stay until it has been read.
       SmallVector<std::pair<LinearOp, Value>> replacements;
       for (auto op : func.getOps<LinearOp>()) {
@@ -129,8 +172,9 @@ struct Quantize : impl::QuantizeBase<Quantize> {
           reportNote(op, "it was partitioned before it was quantized, so each "
                          "rank scales its own shards");
         LocBuilder b(NameLoc::get(op.getLayerAttr(), op.getLoc()), op);
-        Scaled lhs = quantizeOperand(b, op, true, schemes.lhs, batch);
-        Scaled rhs = quantizeOperand(b, op, false, schemes.rhs, batch);
+        Scaled lhs = quantizeOperand(b, op, true, schemes.lhs, batch, barriers);
+        Scaled rhs =
+            quantizeOperand(b, op, false, schemes.rhs, batch, barriers);
         replacements.emplace_back(
             op,
             ScaledMatmulOp::create(b, op.getType(), op.getLayer(),

@@ -1,6 +1,7 @@
 //===- Normalize.cpp - Reduces the ways of writing one computation --------===//
 
 #include "Raise/Arithmetic.h"
+#include "Raise/Dropout.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Dialect/Builders.h"
 #include "fp8/Passes.h"
@@ -146,6 +147,7 @@ struct Normalize : impl::NormalizeBase<Normalize> {
         .add(fillWithScalar<tensor::FromElementsOp>)
         .add(fillWithConstant)
         .add(decomposeSoftmax)
+        .add(expandDropout)
         .add(regroupReshape)
         .add(mergeTransposes)
         .add<DropUnreadInits, SinkScalars>(&getContext());

@@ -25,6 +25,10 @@ void insertWaits(func::FuncOp func) {
       for (Value operand : op.getOperands())
         needed = std::max(needed,
                           numbers.lookup(stripViews(operand).getDefiningOp()));
+      if (auto launch = dyn_cast<LaunchOp>(op))
+        for (Value target : launch.getOverwritten())
+          for (OpOperand *use : getUsesThroughViews(stripViews(target)))
+            needed = std::max(needed, numbers.lookup(use->getOwner()));
       if (needed > finished) {
         OpBuilder b(&op);
         WaitOp::create(b, op.getLoc(), finished = needed);

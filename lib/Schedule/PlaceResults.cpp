@@ -16,27 +16,29 @@ namespace mlir::fp8 {
 namespace {
 
 /// Whether `step` may overwrite what `uses` read. A collective may still be
-/// reading it until the copies at the function's end, which wait for all.
-bool isDeadAt(ArrayRef<OpOperand *> uses, Operation *step) {
+/// reading it, unless the step waits for that, as copies and launches in place
+/// do.
+bool isDeadAt(ArrayRef<OpOperand *> uses, Operation *step, bool waits) {
   return llvm::all_of(uses, [&](OpOperand *use) {
     return use->getOwner()->isBeforeInBlock(step) &&
-           (isa<CopyOp>(step) || !isa<CollectiveOpInterface>(use->getOwner()));
+           (waits || !isa<CollectiveOpInterface>(use->getOwner()));
   });
 }
 
 /// Gives a launch a copy to overwrite, unless the tensor is an intermediate or
 /// state that gets a next value, and is of no further use.
-void protectOverwritten(LaunchOp launch, const DenseSet<Value> &replacedState) {
-  OpOperand &target = launch.getOverwrittenMutable()[0];
+void protectOverwritten(OpOperand &target,
+                        const DenseSet<Value> &replacedState) {
+  Operation *launch = target.getOwner();
   Value tensor = stripViews(target.get());
   SmallVector<OpOperand *> others = getUsesThroughViews(tensor);
   llvm::erase(others, &target);
   bool isWritable = tensor.getDefiningOp() ? isStep(tensor.getDefiningOp())
                                            : replacedState.contains(tensor);
-  if (isWritable && isDeadAt(others, launch))
+  if (isWritable && isDeadAt(others, launch, /*waits=*/true))
     return;
   OpBuilder b(launch);
-  target.set(CopyOp::create(b, launch.getLoc(), target.get()));
+  target.set(CopyOp::create(b, launch->getLoc(), target.get()));
 }
 
 void placeResults(func::FuncOp func) {
@@ -47,8 +49,8 @@ void placeResults(func::FuncOp func) {
       });
   DenseSet<Value> replacedState(llvm::from_range, oldStates);
   for (auto launch : func.getOps<LaunchOp>())
-    if (launch.getOverwritten())
-      protectOverwritten(launch, replacedState);
+    for (OpOperand &target : launch.getOverwrittenMutable())
+      protectOverwritten(target, replacedState);
 
   DenseSet<Value> placed;
   SmallVector<OpOperand *> outputs, states;
@@ -59,7 +61,8 @@ void placeResults(func::FuncOp func) {
     if (value == oldState || getNumElements(value) == 0)
       continue;
     if (!step || !isStep(step) ||
-        (oldState && !isDeadAt(getUsesOfStorage(oldState), step)) ||
+        (oldState &&
+         !isDeadAt(getUsesOfStorage(oldState), step, isa<CopyOp>(step))) ||
         !placed.insert(value).second)
       (oldState ? states : outputs).push_back(&result);
   }

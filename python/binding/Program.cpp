@@ -16,6 +16,7 @@ struct Tensor {
   std::string name, role, dtype;
   std::vector<int64_t> shape;
   std::vector<std::string> aliases;
+  bool trained;
 };
 
 struct Entry {
@@ -31,7 +32,8 @@ Tensor describeTensor(const fp8rt::Program &program, uint32_t index) {
           fp8rt_role_name(tensor.role),
           fp8rt_dtype_name(tensor.dtype),
           {tensor.shape, tensor.shape + tensor.dims},
-          {aliases.begin(), aliases.end()}};
+          {aliases.begin(), aliases.end()},
+          tensor.trained};
 }
 
 std::vector<Tensor> listTensors(const fp8rt::Program &program) {
@@ -74,7 +76,8 @@ void bindProgram(nb::module_ &module) {
       .def_ro("role", &Tensor::role)
       .def_ro("dtype", &Tensor::dtype)
       .def_ro("shape", &Tensor::shape)
-      .def_ro("aliases", &Tensor::aliases);
+      .def_ro("aliases", &Tensor::aliases)
+      .def_ro("trained", &Tensor::trained);
   nb::class_<Entry>(module, "Entry")
       .def_ro("name", &Entry::name)
       .def_ro("inputs", &Entry::inputs)

@@ -7,6 +7,8 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 namespace fp8::python {
 namespace {
 
@@ -66,6 +68,21 @@ public:
   void read(uint32_t tensor, const nb::object &into) {
     Array array = take(into, tensor, Array::Write);
     host->run([&] { session.readLocal(tensor, array.buffer()); });
+  }
+
+  void gather(uint32_t index, const nb::object &into) {
+    Array array = take(into, index, Array::Write);
+    const fp8rt_buffer &buffer = array.buffer();
+    fp8rt::Program::Tensor tensor = program.tensor(index);
+    if (buffer.memory != FP8RT_HOST || buffer.dtype != tensor.dtype ||
+        !std::ranges::equal(std::span(buffer.shape, buffer.dims),
+                            std::span(tensor.shape, tensor.dims)))
+      throw fp8rt::Error(std::string("the tensor for '") + tensor.name +
+                         "' must be on the host, with its type and shape");
+    host->run([&] {
+      session.gather(index,
+                     {static_cast<std::byte *>(buffer.data), tensor.bytes});
+    });
   }
 
   std::vector<int64_t> localShape(uint32_t tensor) const {
@@ -161,6 +178,14 @@ void bindSession(nb::module_ &module) {
             });
           },
           "values"_a = nb::none())
+      .def(
+          "write_state",
+          [](Session &self, const Weights &values) {
+            self.run(
+                [&](fp8rt::Session &session) { session.writeState(values); });
+          },
+          "values"_a)
+      .def("gather", &Session::gather, "tensor"_a, "into"_a)
       .def("call", &Session::call, "entry"_a, "inputs"_a, "outputs"_a,
            "stream"_a = nb::none())
       .def("local_shape", &Session::localShape, "tensor"_a)

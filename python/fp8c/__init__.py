@@ -9,11 +9,13 @@ from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report
 from .generation import generate
 from .importer import UnsupportedError
+from .training import Trainer
 
 __all__ = [
     "CompileError",
     "CompiledModule",
     "RecompileWarning",
+    "Trainer",
     "UnsupportedError",
     "compile",
     "export",

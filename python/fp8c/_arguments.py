@@ -1,6 +1,7 @@
 """What of a call, besides the values of its tensors, decides which program runs."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -26,6 +27,31 @@ def key_in_memory(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
     leaves, structure = flatten(args, kwargs)
     modes = torch.get_default_dtype(), _autocast("cpu"), _autocast("cuda")
     return structure, modes, *map(_leaf_key, leaves)
+
+
+def wanted_gradients(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[bool, ...]:
+    leaves, _ = flatten(args, kwargs)
+    return tuple(isinstance(each, torch.Tensor) and each.requires_grad for each in leaves)
+
+
+class Circumstances:
+    """What it takes, besides the leaves, to make a call again with the same key."""
+
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        _, self._spec = flatten_arguments(args, kwargs)
+        self._default_dtype = torch.get_default_dtype()
+        self._autocasts = {device: _autocast(device) for device in ("cpu", "cuda")}
+
+    @contextmanager
+    def restored(self, leaves: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        """Gives `args` and `kwargs`."""
+        with ExitStack() as stack:
+            for device, dtype in self._autocasts.items():
+                if dtype != _autocast(device):
+                    stack.enter_context(torch.autocast(device, dtype, enabled=dtype is not None))
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(self._default_dtype)
+            yield self._spec.unflatten(leaves)
 
 
 def key_on_disk(args: Sequence[Any], kwargs: Mapping[str, Any], device: torch.device) -> list[Any]:

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 from ._module import original_of
-from .importer import Signature, import_module
+from .importer import Options, Signature, import_module
 
 
 def export(
@@ -35,7 +35,8 @@ def export(
         raise FileNotFoundError(f"cannot write '{program}': there is no folder '{program.parent}'")
     module = original_of(module)
     args = (args,) if isinstance(args, torch.Tensor) else args
-    mlir, signature = import_module(module, args, kwargs)
+    options = Options(gradients=torch.is_grad_enabled(), seed_is_state=True)
+    mlir, signature = import_module(module, args, kwargs, options)
     tensors = _find_tensors(module, signature)
 
     with tempfile.TemporaryDirectory(dir=program.parent) as folder:

@@ -24,6 +24,7 @@ from torch.utils.hooks import RemovableHandle
 from . import _code, _reflection
 from ._code import Origin, origin_of
 from ._native import runtime
+from ._nesting import StandIn
 from ._weights import stored_tensors
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, torch.dtype, type(Ellipsis)}
@@ -84,6 +85,8 @@ class Fingerprint:
                 return []
             case torch.Tensor():
                 return self._tensor(value)
+            case StandIn():
+                return [value.original]
             case torch.nn.Module():
                 return self._module(value)
             case type():

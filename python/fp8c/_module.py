@@ -7,9 +7,10 @@ from typing import Any, Self
 import torch
 
 from ._cache import Entry
+from ._caller import Caller
+from ._nesting import StandIn, check_parts
 from ._options import Options
 from ._programs import ProgramSet, last_entries
-from ._weights import device_of
 
 _MANY_PROGRAMS = 8
 _SHARED = "_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"
@@ -19,25 +20,27 @@ class RecompileWarning(UserWarning):
     """A compiled module keeps needing new programs."""
 
 
-class CompiledModule(torch.nn.Module):
+class CompiledModule(StandIn):
     """Stands in for `original`: it has the same weights, submodules and attributes."""
 
-    original: torch.nn.Module
+    _caller: Caller
     _programs: ProgramSet
+    """Those for inference."""
 
     def __init__(self, original: torch.nn.Module, options: Options) -> None:
         super().__init__()
         own = vars(self)
         own.update({name: vars(original)[name] for name in _SHARED})
-        own.update(original=original, _programs=ProgramSet(options))
+        caller = Caller(original, options)
+        own.update(original=original, _options=options, _caller=caller, _programs=caller.inference)
         del own["training"]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        programs = self._programs
-        with programs.lock:
-            loads = programs.loads
-            result = programs.call(self.original, args, kwargs)
-        if loads < _MANY_PROGRAMS <= programs.loads:
+        caller = self._caller
+        with caller.inference.lock:
+            loads = caller.inference.loads, caller.training.loads
+            result = caller.call(self.original, args, kwargs)
+        if caller.last.loads >= _MANY_PROGRAMS > max(loads):
             warnings.warn(
                 f"{type(self.original).__name__} has needed {_MANY_PROGRAMS} programs so far. Each"
                 " new shape, dtype, Python number or value of an attribute needs its own. Pad"
@@ -49,24 +52,28 @@ class CompiledModule(torch.nn.Module):
 
     def report(self) -> dict[str, Any]:
         """The compiler's report on the program of the last call."""
-        return copy.deepcopy(_called(self._programs.last_entry).report)
+        return copy.deepcopy(_called(self._caller.last.last_entry).report)
 
     def inspect(self) -> str:
         """The steps of the last call's program, as `fp8-run --inspect` lists them."""
-        return _called(self._programs.last_entry).program.listing
+        return _called(self._caller.last.last_entry).program.listing
 
     def synchronize(self) -> None:
         """Raises the IndexError of any call on a GPU that has not reported its own yet."""
         with self._programs.lock:
             self._programs.check()
+            self._caller.training.check()
 
     def refresh(self) -> None:
         """Unloads programs and weights, so that the next call sees even an uncounted change."""
         with self._programs.lock:
             self._programs.forget()
+            self._caller.training.forget()
 
     def train(self, mode: bool = True) -> Self:
         self.original.train(mode)
+        if mode:
+            self._caller.expect_training()
         return self
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -94,14 +101,15 @@ class CompiledModule(torch.nn.Module):
         delattr(self.original, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.original, self._programs.options)
+        return type(self), (self.original, self._options)
 
 
 def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
     """Returns a module that computes what `module` does, quantized and in parallel.
 
-    The first call with each shape compiles a program, or finds it in the cache on disk. `module`
-    stays as it is, and later changes to its weights are picked up.
+    The first call with each shape compiles a program, or finds it in the cache on disk. Later
+    changes to `module` are picked up, and `backward()` gives its parameters their gradients.
+    Under torch.distributed with dp > 1, they become DTensors at once: make the optimizer after.
 
     recipe: "tensorwise" (the default), "rowwise" or "none"; or a dict from globs of layers to
         recipes.
@@ -109,6 +117,9 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
     mesh: such as {"dp": 2, "tp": 2}, or a DeviceMesh.
     plan: "auto", or a dict from globs of layers to "colwise", "rowwise" or "replicated".
     sequence_parallel, global_scales, fuse: as fp8-compile's flags.
+    fsdp: False keeps weights whole in each replica, and averages their gradients.
+    param_dtype, reduce_dtype: the types in which layers run, and in which ranks add gradients.
+    recompute: globs of blocks that run again in the backward pass, to save memory.
     target: "cpu", "sm_89", "sm_90" or "sm_100". By default it follows the tensors' device.
     weights, device: for a module on the meta device, a safetensors file or a Hugging Face folder,
         and the device of inputs and outputs.
@@ -118,10 +129,10 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"fp8c.compile takes a torch.nn.Module, not a {type(module).__name__}")
-    module = original_of(module)
+    module = module.original if isinstance(module, CompiledModule) else module
     parsed = Options.parse(options)
     parsed.refuse_those_of_a_step()
-    device_of(module, parsed)
+    check_parts(module, parsed)
     return CompiledModule(module, parsed)
 
 

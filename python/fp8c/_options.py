@@ -23,8 +23,8 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 class Mesh:
     dp: int = 1
     tp: int = 1
-    tp_group: tuple[int, ...] | None = None
-    """From a DeviceMesh: the ranks of torch.distributed that share this process's replica."""
+    processes: DeviceMesh | None = None
+    """The one that was given, if any."""
 
     def __str__(self) -> str:
         return ",".join(f"{axis}={size}" for axis in AXES if (size := getattr(self, axis)) > 1)
@@ -77,7 +77,6 @@ class Options:
             skip=self.skip,
             mesh=str(mesh),
             plan=self.plan,
-            param_dtype=self.param_dtype,
             sequence_parallel=self.sequence_parallel,
             global_scales=self.global_scales,
             no_fuse=not self.fuse,
@@ -88,6 +87,7 @@ class Options:
         return _spell(
             no_fsdp=not self.fsdp,
             microbatches=self.microbatches,
+            param_dtype=self.param_dtype,
             reduce_dtype=self.reduce_dtype,
             recompute=self.recompute,
             clip_grad_norm=self.clip_grad_norm,
@@ -185,8 +185,7 @@ def _device_mesh(mesh: DeviceMesh) -> Mesh:
     sizes = _mesh(dict(zip(mesh.mesh_dim_names, mesh.shape, strict=True)))
     if mesh.get_coordinate() is None:
         raise ValueError(f"rank {mesh.get_rank()} is not part of it")
-    group = mesh["tp"].mesh.tolist() if "tp" in mesh.mesh_dim_names else [mesh.get_rank()]
-    return Mesh(sizes.dp, sizes.tp, tuple(group))
+    return Mesh(sizes.dp, sizes.tp, mesh)
 
 
 def _switch(value: Any) -> bool:

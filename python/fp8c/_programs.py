@@ -3,25 +3,24 @@
 import dataclasses
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from . import _arguments, _cache, _compiler, _weights, importer
+from . import _arguments, _build, _cache, _nesting, _weights, importer
 from ._checks import Checks
-from ._code import package_identity
-from ._fingerprint import Fingerprint, Opaque
+from ._fingerprint import Opaque
 from ._native import runtime
-from ._options import Options
+from ._observation import Observation
+from ._options import DTYPES, Options
 from ._program import Program
 from ._progress import progress
 from ._ranks import Ranks, process_rank
+from ._replicas import Replicas
 
 _MOST_LOADED = 64
-_GPU_TARGETS = {(8, 9): "sm_89", (9, 0): "sm_90", (10, 0): "sm_100"}
 
 last_entries: weakref.WeakKeyDictionary[torch.nn.Module, _cache.Entry] = weakref.WeakKeyDictionary()
 """The program that each module last needed, in any set."""
@@ -34,37 +33,49 @@ class ProgramSet(Opaque):
     weak keys. One thread at a time may use it and its programs: the one that holds `lock`.
     """
 
+    seen: Observation
+    """The module, as `find` last saw it."""
+
     def __init__(
         self,
         options: Options,
         importing: importer.Options | None = None,
-        wrap: Callable[[torch.nn.Module], torch.nn.Module] | None = None,
+        wrap: _build.Wrap | None = None,
+        *,
+        per_replica: bool = False,
     ) -> None:
-        """`wrap` makes the module to import, whose names are the given one's after a prefix."""
+        """Programs take trained weights as operands if `importing` asks for gradients.
+
+        With `per_replica` they take all weights so, and all processes run them together.
+        """
         self.options = options
         self.lock = threading.RLock()
         self.loads = 0
         """How many programs it has loaded so far."""
+        self.reloads = 0
+        """How often it has given loaded programs new weights."""
         self.last_entry: _cache.Entry | None = None
-        self._ranks = Ranks.choose(options)
-        self._importing = importing or importer.Options()
-        if self._ranks.peers:
-            self._importing = dataclasses.replace(self._importing, whole_outputs=True)
-        self._wrap = wrap
+        self.values = _weights.Values([])
+        """Of the module's tensors, those that programs hold or were compiled with."""
+        self.unwatched: list[torch.Tensor] = []
+        """The others."""
+        self._ranks = Ranks.of_all(options) if per_replica else Ranks.of_replica(options)
+        self.is_sharded = per_replica and options.fsdp and self._ranks.spans_replicas
+        self._importing = dataclasses.replace(
+            importing or importer.Options(),
+            whole_outputs=bool(self._ranks.peers),
+            param_dtype=DTYPES[options.param_dtype] if options.param_dtype else None,
+        )
+        self._wrap, self._per_replica = wrap, per_replica
+        self._passes_weights = per_replica or self._importing.gradients
         self._checks = Checks()
-
-        # The module, as it was last seen.
-        self._digest = ""
-        self._device: torch.device | None = None
-        self._snapshot = runtime.Snapshot()
-        self._values = _weights.Values([])
-        self._parameters: Sequence[torch.Tensor] = []
 
         self._programs: dict[Hashable, Program] = {}
         self._session: runtime.Session | None = None
         self._session_device: torch.device | None = None
         self._paths: dict[str, str] = {}
         """For each weight that the sessions hold, its path in the module."""
+        self._state_paths: set[str] = set()
 
     def find(
         self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -72,9 +83,13 @@ class ProgramSet(Opaque):
         """The program for this call, with the weights that the module has now."""
         if self._session is None or self._session.ended:
             self.forget()
-        elif not (self._snapshot.is_current() and self._values.are_current()):
+        elif not (self.seen.snapshot.is_current() and self.values.are_current()) or (
+            self._passes_weights and not self.seen.forms_are_current()
+        ):
             self._catch_up(module)
         key = _arguments.key_in_memory(args, kwargs)
+        if self._importing.gradients:
+            key = key, _arguments.wanted_gradients(args, kwargs)
         program = self._programs.get(key)
         if program is None:
             program = self._add(module, args, kwargs)
@@ -84,13 +99,15 @@ class ProgramSet(Opaque):
         last_entries[module] = self.last_entry = program.entry
         return program
 
-    def call(self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        program = self.find(module, args, kwargs)
-        result = program.run(args, kwargs, self._parameters)
-        if program.buffers and not self._is_read_elsewhere(program):
-            # The program wrote these itself, and its state holds them already.
-            self._values = _weights.Values(self._values.tensors)
-        return result
+    def held_weights(self) -> list[torch.Tensor]:
+        return [self.seen.stored[path] for path in self._paths.values()]
+
+    def note_written(self, program: Program) -> None:
+        """The program has changed its buffers itself, so its state holds their values already."""
+        fixed = set(self._paths.values())
+        fixed.update(*(each.signature.constants for each in self._programs.values()))
+        if not any(each.path in fixed for each in program.signature.state):
+            self._watch()
 
     def device(self, module: torch.nn.Module) -> torch.device:
         """Where inputs belong."""
@@ -116,38 +133,37 @@ class ProgramSet(Opaque):
         """Unloads everything. The next call starts from the module and the cache."""
         self._programs.clear()
         self._paths.clear()
+        self._state_paths.clear()
         self._session = None
 
-    def _is_read_elsewhere(self, writer: Program) -> bool:
-        """Whether another program takes a buffer that this one changes for a fixed one."""
-        fixed = set(self._paths.values())
-        fixed.update(*(each.entry.signature.constants for each in self._programs.values()))
-        return any(each.path in fixed for each in writer.entry.signature.state)
-
     def _observe(self, module: torch.nn.Module) -> None:
-        fingerprint = Fingerprint(module)
-        self._digest, self._device = (
-            fingerprint.hexdigest(),
-            _weights.device_of(module, self.options),
-        )
-        self._snapshot, self._values = fingerprint.snapshot, _weights.Values(fingerprint.tensors)
-        self._parameters = list(module.parameters())
+        self.seen = Observation(module, self.options, sharded=self.is_sharded)
+        self._watch()
+
+    def _watch(self) -> None:
+        """A weight that is an operand may change freely: each call reads it anew."""
+        if self._passes_weights:
+            stored, paths = self.seen.stored, {*self._paths.values(), *self._state_paths}
+            held = {id(stored[path]) for path in paths if path in stored}
+            self.unwatched = [each for each in self.seen.weights if id(each) not in held]
+        passed = set(map(id, self.unwatched))
+        self.values = _weights.Values(x for x in self.seen.tensors if id(x) not in passed)
 
     def _catch_up(self, module: torch.nn.Module) -> None:
         """Something was assigned or written: perhaps nothing that matters, or only values."""
-        identity, values = (self._digest, self._device), self._values
+        seen, values = self.seen, self.values
         # Until the weights are in, there is no session: an error or Ctrl-C leaves nothing stale.
         session, self._session = self._session, None
         self._observe(module)
-        if session is None or identity != (self._digest, self._device):
+        if session is None or not seen.has_same_programs(self.seen):
             self.forget()
             return
-        if not (values.watches_the_same(self._values) and values.are_current()):
-            if any(program.buffers for program in self._programs.values()):
+        if not (values.watches_the_same(self.values) and values.are_current()):
+            if self._state_paths or self._per_replica:
                 self.forget()
                 return
-            stored = _weights.stored_tensors(module)
-            tensors = {name: stored[path] for name, path in self._paths.items()}
+            tensors = dict(zip(self._paths, self.held_weights(), strict=True))
+            self.reloads += 1
             with progress("loading weights"):
                 session.reload(_weights.lend(tensors, self.options))
             for program in self._programs.values():
@@ -157,88 +173,76 @@ class ProgramSet(Opaque):
     def _add(
         self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Program:
-        device = _arguments.check_devices(args, kwargs, _weights.device_of(module, self.options))
+        _nesting.check_parts(module, self.options)
+        self._observe(module)
+        if self._importing.gradients:
+            _weights.check_trainable(self.seen.stored, as_operands=self._per_replica)
+        device = _arguments.check_devices(args, kwargs, self.seen.device)
         if device != self._session_device:
             self.forget()
-        entry = self._fetch(module, args, kwargs, device)
+        dump_dir = self.options.dump_dir
+        if dump_dir and self._importing.gradients:
+            dump_dir /= "backward"
+        entry = _build.fetch(
+            module,
+            args,
+            kwargs,
+            device,
+            digest=self.seen.digest,
+            importing=self._importing,
+            flags=self._flags(device),
+            wrap=self._wrap,
+            dump_dir=_build.dump_dir_of(dump_dir, self.loads),
+        )
+        if not self.seen.snapshot.is_current():
+            self._observe(module)
         with progress("loading weights"):
-            return self._load(module, entry, device)
+            program = self._load(module, entry, device)
+        program.circumstances = _arguments.Circumstances(args, kwargs)
+        return program
 
-    def _fetch(
-        self,
-        module: torch.nn.Module,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        device: torch.device,
-    ) -> _cache.Entry:
-        flags = self.options.flags(self.options.target or _target_of(device), self._ranks.mesh)
-        self._observe(module)
-        call = _arguments.key_on_disk(args, kwargs, device)
-        traced = [self._digest, package_identity(), self._importing, self._wrap, call]
-        trace_key = Fingerprint(traced).hexdigest()
-        name, dump_dir = type(module).__name__, self._dump_dir()
-
-        def trace() -> importer.Imported:
-            with progress(f"tracing {name}"):
-                wrapped = self._wrap(module) if self._wrap else module
-                imported = importer.import_module(wrapped, args, kwargs, self._importing)
-            self._observe(module)  # Tracing swaps some attributes for equal ones.
-            return imported
-
-        def build(output: Path) -> tuple[importer.Signature, dict[str, Any]]:
-            mlir, signature = _cache.trace(trace_key, device, trace, renew=bool(dump_dir))
-            with progress(f"compiling {name}"):
-                return signature, _compiler.compile_program(mlir, flags, output, dump_dir)
-
-        key = Fingerprint([trace_key, flags]).hexdigest()
-        return _cache.program(key, device, build, renew=bool(dump_dir))
-
-    def _dump_dir(self) -> Path | None:
-        """Each further rank and program has a folder within the first one's."""
-        if self.options.dump_dir is None:
-            return None
-        rank = f"rank-{process_rank()}" if process_rank() else ""
-        return self.options.dump_dir / rank / (f"program-{self.loads + 1}" if self.loads else "")
+    def _flags(self, device: torch.device) -> list[str]:
+        flags = self.options.flags(_build.target_of(self.options, device), self._ranks.mesh)
+        if self._importing.gradients:
+            flags += ["--backward", *self.options.training_flags()]
+        elif self._per_replica and not self.options.fsdp:
+            flags.append("--no-fsdp")
+        return [*flags, "--per-replica"] if self._per_replica else flags
 
     def _load(self, module: torch.nn.Module, entry: _cache.Entry, device: torch.device) -> Program:
         prefix, signature = self._importing.strip_prefix, entry.signature
         paths = {each.name: each.path.removeprefix(prefix) for each in signature.weights}
-        stored = _weights.stored_tensors(module)
-        buffers = {
-            each.name: attrgetter(each.path.removeprefix(prefix))(module)
-            for each in signature.state
-            if each.path is not None
-        }
-        weights = _weights.lend(
-            {name: stored[path] for name, path in paths.items()} | buffers, self.options
-        )
-        if self._session is None:
-            session = runtime.Session(
-                entry.program,
-                threads=self.options.threads or torch.get_num_threads(),
-                timeout=self.options.timeout or 300,
-                gpu=device.index or 0,
-                check_finite=self.options.check_finite,
-                **self._ranks.meeting(),
-            )
-        else:
-            session = self._session.sibling(entry.program, share_state=bool(self._programs))
+        held = {x.name: paths[x.name] for x in entry.program.tensors if x.role == "weight"}
+        state = {x.name: x.path.removeprefix(prefix) for x in signature.state if x.path}
+        buffers = {name: attrgetter(path)(module) for name, path in state.items()}
+        tensors = {name: self.seen.stored[path] for name, path in held.items()}
+        weights = _weights.lend(tensors | buffers, self.options)
+
+        session = self._open(entry.program, device)
         session.load(weights)
-        program = Program(entry, session, device, self._checks, buffers)
+        program = Program(
+            entry,
+            session,
+            device,
+            self._checks,
+            buffers,
+            paths,
+            self._ranks,
+            votes=self._per_replica,
+            casts=bool(self.options.param_dtype),
+        )
         self._session, self._session_device = session, device
-        self._paths |= paths
+        self._paths |= held
+        self._state_paths.update(state.values())
+        if self._passes_weights:
+            self._watch()
         self.loads += 1
         return program
 
-
-def _target_of(device: torch.device) -> str:
-    if device.type == "cpu":
-        return "cpu"
-    capability = torch.cuda.get_device_capability(device)
-    usable = [target for least, target in _GPU_TARGETS.items() if capability >= least]
-    if not usable:
-        raise ValueError(
-            f"{torch.cuda.get_device_name(device)} has compute capability"
-            f" {capability[0]}.{capability[1]}, and fp8c needs 8.9 or later"
-        )
-    return usable[-1]
+    def _open(self, program: runtime.Program, device: torch.device) -> runtime.Session:
+        if self._per_replica:
+            replicas = Replicas.of(self._ranks, self.options, program.target, device)
+            return replicas.admit(program, self._ranks, self.options, device.index, self._session)
+        if self._session is None:
+            return self._ranks.open(program, self.options, device.index)
+        return self._session.sibling(program, share_state=bool(self._programs))

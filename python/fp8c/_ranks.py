@@ -4,9 +4,11 @@ import os
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
 
+from ._native import runtime
 from ._options import Mesh, Options
 
 
@@ -15,29 +17,62 @@ class Ranks:
     mesh: Mesh
     """The one to compile for."""
     peers: tuple[int, ...] = ()
-    """The processes that make up the session, if it is more than this one."""
+    """The processes that make up the session, if it is more than this one. `tp` is fastest."""
 
     @classmethod
-    def choose(cls, options: Options) -> Self:
-        if not (dist.is_available() and dist.is_initialized()):
+    def of_all(cls, options: Options) -> Self:
+        """One session for the whole mesh."""
+        if not is_distributed():
             return cls(options.mesh or Mesh())
-
-        # In inference, replicas exchange nothing. So each is a session of its own, over its `tp`
-        # ranks, and is free to differ from the others in its shapes and its number of calls.
         mesh = options.mesh or Mesh(dp=dist.get_world_size())
-        if mesh.tp_group is None and mesh.dp * mesh.tp != dist.get_world_size():
+        if (given := mesh.processes) is not None:
+            is_tp_slowest = given.mesh_dim_names == ("tp", "dp")
+            peers = tuple((given.mesh.T if is_tp_slowest else given.mesh).flatten().tolist())
+        elif mesh.dp * mesh.tp == dist.get_world_size():
+            peers = tuple(range(dist.get_world_size()))
+        else:
             raise ValueError(
                 f"the mesh has {mesh.dp * mesh.tp} ranks, but torch.distributed has"
                 f" {dist.get_world_size()} processes, and each process is one rank"
             )
-        if options.global_scales and mesh.dp > 1:
+        return cls(mesh, peers if len(peers) > 1 else ())
+
+    @classmethod
+    def of_replica(cls, options: Options) -> Self:
+        """Under torch.distributed, a session for each replica, over its `tp` ranks.
+
+        Replicas then exchange nothing, so they may differ in their shapes and number of calls.
+        """
+        everyone = cls.of_all(options)
+        if not everyone.spans_replicas:
+            return everyone
+        if options.global_scales:
             raise ValueError(
-                "global_scales needs all dp replicas in one process; under torch.distributed each"
-                " replica runs on its own"
+                "global_scales needs the dp replicas to run together, but under torch.distributed"
+                " each runs on its own with generate or weights="
             )
-        first = dist.get_rank() - dist.get_rank() % mesh.tp
-        peers = mesh.tp_group or tuple(range(first, first + mesh.tp))
-        return cls(Mesh(tp=mesh.tp), peers if mesh.tp > 1 else ())
+        tp = everyone.mesh.tp
+        return cls(Mesh(tp=tp), everyone.peers[everyone.dp_rank * tp :][:tp] if tp > 1 else ())
+
+    @property
+    def spans_replicas(self) -> bool:
+        """Whether other processes of the session work on other batches."""
+        return bool(self.peers) and self.mesh.dp > 1
+
+    @property
+    def dp_rank(self) -> int:
+        return self.peers.index(dist.get_rank()) // self.mesh.tp if self.peers else 0
+
+    def open(self, program: runtime.Program, options: Options, gpu: int | None) -> runtime.Session:
+        """The first session of a new family."""
+        return runtime.Session(
+            program,
+            threads=options.threads or torch.get_num_threads(),
+            timeout=options.timeout or 300,
+            gpu=gpu or 0,
+            check_finite=options.check_finite,
+            **self.meeting(),
+        )
 
     def meeting(self) -> dict[str, Any]:
         """The arguments with which a new session finds its peers."""
@@ -57,5 +92,9 @@ class Ranks:
         }
 
 
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def process_rank() -> int:
-    return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+    return dist.get_rank() if is_distributed() else 0

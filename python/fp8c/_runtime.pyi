@@ -35,6 +35,9 @@ class Tensor:
         """That of the whole tensor."""
     @property
     def aliases(self) -> list[str]: ...
+    @property
+    def trained(self) -> bool:
+        """Whether it is state or an input that is one of the model's weights."""
 
 @final
 class Entry:
@@ -112,11 +115,13 @@ class Session:
         `share_state` this session's state, by name. It still needs `load`.
         """
     def load(self, weights: Weights) -> None:
-        """Brings in what the family lacks, once. State that is absent starts as zeros."""
+        """Brings in what the family lacks, once. Absent state starts as zeros, unless trained."""
     def reload(self, weights: Weights) -> None:
         """Replaces the weights of the whole family. State stays."""
     def reset_state(self, values: Weights | None = None) -> None:
-        """Sets this program's state from `values`, and to zeros where they lack it."""
+        """Sets all of this program's state from `values`, as a first load does."""
+    def write_state(self, values: Weights) -> None:
+        """Sets the state that `values` name, and leaves the rest."""
     def call(
         self,
         entry: int,
@@ -136,6 +141,8 @@ class Session:
         """The shape of `program.tensors[tensor]`, or with a store of this rank's part."""
     def read(self, tensor: int, into: _Array) -> None:
         """Copies state into a tensor of `local_shape`."""
+    def gather(self, tensor: int, into: _Array) -> None:
+        """Copies state, whole, into a tensor on the host. All processes call it."""
     def memory(self) -> dict[str, int]:
         """The bytes that the family holds in this process.
 

@@ -1,9 +1,11 @@
 """A module's weights: where they are, how the runtime gets them, and whether they have changed."""
 
-from collections.abc import Iterable, Mapping
-from typing import Self
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ._native import runtime, to_dlpack
 from ._options import Options
@@ -19,11 +21,18 @@ def stored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     return tensors
 
 
-def device_of(module: torch.nn.Module, options: Options) -> torch.device | None:
+def device_of(
+    module: torch.nn.Module, options: Options, *, sharded: bool = False
+) -> torch.device | None:
     """Where inputs and outputs belong, or None if only the inputs can tell. Checks the weights."""
     examples: dict[torch.device, str] = {}
     for name, tensor in stored_tensors(module).items():
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        if _is_split(tensor) and not sharded:
+            raise TypeError(
+                f"'{name}' is a DTensor, but this needs whole weights. Under torch.distributed,"
+                " fp8c.compile splits them over dp unless it is given fsdp=False"
+            )
+        if type(local_part(tensor)).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise TypeError(f"'{name}' is a {type(tensor).__name__}; weights must be plain tensors")
         if torch.nn.parameter.is_lazy(tensor):
             raise ValueError(f"'{name}' has no shape yet; call the lazy module once first")
@@ -40,6 +49,49 @@ def device_of(module: torch.nn.Module, options: Options) -> torch.device | None:
         places = " and ".join(f"'{name}' is on {device}" for device, name in examples.items())
         raise ValueError(f"{places}; move the module to one device, or name one with device=")
     return next(iter(examples), None)
+
+
+def check_trainable(stored: Mapping[str, torch.Tensor], *, as_operands: bool) -> None:
+    """`as_operands` says that even frozen weights must be passed to each call."""
+    for name, tensor in stored.items():
+        if tensor.is_meta and (as_operands or tensor.requires_grad):
+            remedy = "" if as_operands else "freeze it with requires_grad_(False), "
+            raise ValueError(
+                f"a backward pass needs '{name}' in the module, but it is on the meta device;"
+                f" {remedy}load it before fp8c.compile, or use fp8c.Trainer"
+            )
+
+
+def _is_split(tensor: torch.Tensor) -> bool:
+    """Tells a DTensor without importing the class."""
+    return hasattr(tensor, "_local_tensor")
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+class Home:
+    """What a tensor's gradient must be like. It does not keep an argument alive."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._device, self._dtype, self._shape = tensor.device, tensor.dtype, tensor.shape
+        self._split = tensor if _is_split(tensor) else None
+
+    def take(self, part: torch.Tensor | None) -> torch.Tensor | None:
+        """The gradient of which this process has computed `part`."""
+        if part is None:
+            return None
+        part = part.to(self._device, self._dtype)
+        if (like := self._split) is not None:
+            mesh, placements = like.device_mesh, like.placements
+            part = like.from_local(part, mesh, placements, shape=like.shape, stride=like.stride())
+        if part.shape != self._shape:
+            raise RuntimeError(
+                f"a tensor of shape {list(self._shape)} is whole, but its gradient is split. After"
+                " giving a sharded module a new parameter, pass it to fp8c.compile again"
+            )
+        return part
 
 
 def lend(tensors: Mapping[str, torch.Tensor], options: Options) -> runtime.Weights:
@@ -66,10 +118,26 @@ class Values:
         snapshot = runtime.Snapshot()
         for each in self.tensors:
             snapshot.add_tensor(each, not each.is_inference())
-        self.are_current = snapshot.is_current
+        self.are_current: Callable[[], bool] = snapshot.is_current
+        _all_values.add(self)
 
     def watches_the_same(self, other: Self) -> bool:
         return list(map(id, self.tensors)) == list(map(id, other.tensors))
+
+
+_all_values = weakref.WeakSet[Values]()
+
+
+def _note_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """PyTorch does not count the writes of a fused optimizer either."""
+    fused = [group["params"] for group in optimizer.param_groups if group.get("fused")]
+    if stepped := {id(each) for group in fused for each in group if each.grad is not None}:
+        for values in list(_all_values):
+            if not stepped.isdisjoint(map(id, values.tensors)):
+                values.are_current = lambda: False
+
+
+register_optimizer_step_post_hook(_note_step)
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:

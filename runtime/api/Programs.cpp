@@ -77,6 +77,21 @@ fp8rt_status fp8rt_program_tensor(const fp8rt_program *program, uint32_t tensor,
   });
 }
 
+fp8rt_status fp8rt_program_is_trained(const fp8rt_program *program,
+                                      uint32_t tensor, int *trained) {
+  return guard([&] {
+    *notNull(trained, "trained") = unwrap(program).tensor(tensor).trained();
+  });
+}
+
+fp8rt_status fp8rt_program_optimizer(const fp8rt_program *program,
+                                     const char **name) {
+  return guard([&] {
+    const auto *optimizer = unwrap(program).root().optimizer();
+    *notNull(name, "name") = optimizer ? optimizer->c_str() : nullptr;
+  });
+}
+
 fp8rt_status fp8rt_program_alias(const fp8rt_program *program, uint32_t tensor,
                                  uint32_t index, const char **alias) {
   return guard([&] {

@@ -120,6 +120,10 @@ std::span<const fp8rt_buffer> listOf(const fp8rt_buffer *first, size_t count,
   return buffers;
 }
 
+std::span<std::byte> writableOf(void *data, size_t bytes) {
+  return {static_cast<std::byte *>(data), bufferOf(data, bytes).size()};
+}
+
 } // namespace
 
 fp8rt_status fp8rt_session_create(const fp8rt_program *program,
@@ -158,8 +162,16 @@ fp8rt_status fp8rt_session_reload(fp8rt_session *session,
 
 fp8rt_status fp8rt_session_reset_state(fp8rt_session *session,
                                        const fp8rt_tensors *values) {
-  return guard(
-      [&] { notNull(session, "session")->resetState(unwrap(values)); });
+  return guard([&] {
+    notNull(session, "session")->setState(unwrap(values), /*resets=*/true);
+  });
+}
+
+fp8rt_status fp8rt_session_write_state(fp8rt_session *session,
+                                       const fp8rt_tensors *values) {
+  return guard([&] {
+    notNull(session, "session")->setState(unwrap(values), /*resets=*/false);
+  });
 }
 
 fp8rt_status fp8rt_session_memory(const fp8rt_session *session,
@@ -206,8 +218,15 @@ fp8rt_status fp8rt_session_read(fp8rt_session *session, uint32_t tensor,
                                 void *data, size_t bytes) {
   return guard([&] {
     notNull(session, "session")
-        ->read(tensor,
-               {static_cast<std::byte *>(data), bufferOf(data, bytes).size()});
+        ->read(tensor, writableOf(data, bytes), /*everywhere=*/false);
+  });
+}
+
+fp8rt_status fp8rt_session_gather(fp8rt_session *session, uint32_t tensor,
+                                  void *data, size_t bytes) {
+  return guard([&] {
+    notNull(session, "session")
+        ->read(tensor, writableOf(data, bytes), /*everywhere=*/true);
   });
 }
 

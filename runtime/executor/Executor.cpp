@@ -118,10 +118,10 @@ void Executor::expireWeights() {
   memory.expireWeights();
 }
 
-void Executor::resetState(const TensorSet &values) {
-  for (unsigned index = 0; index < program.root().tensors()->size(); ++index)
-    if (program.tensor(index).role() == fb::Role::State)
-      bringIn(index, values, /*stays=*/true);
+void Executor::setState(std::span<const unsigned> tensors,
+                        const TensorSet &values) {
+  for (unsigned index : tensors)
+    bringIn(index, values, /*stays=*/true);
   synchronize();
 }
 

@@ -42,7 +42,7 @@ public:
   /// after expireWeights().
   void load(const TensorSet &weights, bool prepares);
   void expireWeights();
-  void resetState(const TensorSet &values);
+  void setState(std::span<const unsigned> tensors, const TensorSet &values);
   /// How many bytes of given weights and state it has used.
   size_t bytesLoaded() const { return loadedBytes; }
 

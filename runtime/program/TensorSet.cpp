@@ -51,16 +51,21 @@ const GivenTensor *TensorSet::find(const std::string &name) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
-const GivenTensor *TensorSet::match(const fb::Tensor &wanted) const {
-  std::string name = wanted.name()->str();
-  const char *role = nameOf(wanted.role());
-  std::span<const int64_t> shape = spanOf(wanted.shape());
-  std::vector<std::string_view> aliases = aliasesOf(wanted);
-  const GivenTensor *given = find(name);
-  for (std::string_view alias : aliases)
+const GivenTensor *TensorSet::find(const fb::Tensor &wanted) const {
+  const GivenTensor *given = find(wanted.name()->str());
+  for (std::string_view alias : aliasesOf(wanted))
     if (!given)
       given = find(std::string(alias));
-  if (!given && wanted.role() == fb::Role::State)
+  return given;
+}
+
+const GivenTensor *TensorSet::match(const fb::Tensor &wanted) const {
+  std::string name = wanted.name()->str();
+  const char *role = wanted.trained() ? "weight" : nameOf(wanted.role());
+  std::span<const int64_t> shape = spanOf(wanted.shape());
+  std::vector<std::string_view> aliases = aliasesOf(wanted);
+  const GivenTensor *given = find(wanted);
+  if (!given && wanted.role() == fb::Role::State && !wanted.trained())
     return nullptr;
   if (!given)
     throw Error(

@@ -53,10 +53,12 @@ public:
 
   /// Null if absent.
   const GivenTensor *find(const std::string &name) const;
+  /// By its name, or else an alias.
+  const GivenTensor *find(const fb::Tensor &wanted) const;
 
-  /// What `wanted` is to be filled from, by its name or else an alias; or null
-  /// for state that is absent. Throws Error unless shape and type match; a
-  /// weight or state may be of another wide float type.
+  /// What `wanted` is to be filled from; or null for state that is absent and
+  /// no trained weight. Throws Error unless shape and type match; a weight or
+  /// state may be of another wide float type.
   const GivenTensor *match(const fb::Tensor &wanted) const;
 
   const std::map<std::string, GivenTensor> &all() const { return tensors; }

@@ -9,7 +9,7 @@
 #ifndef FP8RT_PROGRAM_VALIDATE_H
 #define FP8RT_PROGRAM_VALIDATE_H
 
-#include "program/Mesh.h"
+#include "program/Program.h"
 
 #include <span>
 
@@ -30,6 +30,10 @@ void validateComputation(const fb::Program &program, const fb::Step &step);
 /// `schedules` holds each rank's.
 void validateAgreement(const fb::Program &program, const Mesh &mesh,
                        std::span<const fb::Schedule *const> schedules);
+
+/// Equal for programs with one mesh whose ranks have the same collectives over
+/// `axis`, so that each position along it may run its own.
+uint64_t hashCollectives(const Program &program, unsigned axis);
 
 } // namespace fp8::rt
 

@@ -4,6 +4,8 @@
 #include "program/Validate.h"
 #include "support/Context.h"
 
+#include <xxhash.h>
+
 #include <map>
 
 namespace fp8::rt {
@@ -107,6 +109,31 @@ void validateAgreement(const fb::Program &program, const Mesh &mesh,
                          });
              });
   }
+}
+
+uint64_t hashCollectives(const Program &program, unsigned axis) {
+  const Mesh &mesh = program.mesh();
+  Signature all{program.targetsCpu(), axis};
+  for (unsigned each = 0; each < mesh.countAxes(); ++each)
+    all.push_back(mesh.extent(each));
+  auto append = [&](const Signature &part, uint64_t label) {
+    all.insert(all.end(), {label, part.size()});
+    all.insert(all.end(), part.begin(), part.end());
+  };
+  for (unsigned rank = 0; rank < mesh.size(); ++rank) {
+    const fb::Schedule &schedule = program.scheduleOf(rank);
+    std::vector<const fb::Sequence *> sequences{schedule.prepare()};
+    for (const fb::Sequence *entry : *schedule.entries())
+      sequences.push_back(entry);
+    for (const fb::Sequence *sequence : sequences) {
+      Conversation talk = conversationOf(schedule, *sequence, mesh, axis);
+      append(talk.withAll, rank);
+      for (const auto *log : {&talk.sent, &talk.received})
+        for (const auto &[peer, signature] : *log)
+          append(signature, 2 * peer + (log == &talk.sent));
+    }
+  }
+  return XXH3_64bits(all.data(), std::span(all).size_bytes());
 }
 
 } // namespace fp8::rt

@@ -53,39 +53,48 @@ void Session::checkReadable(unsigned index) const {
     throw Error("output '{}' has not been computed", name);
 }
 
-void Session::read(unsigned index, std::span<std::byte> whole) {
+void Session::read(unsigned index, std::span<std::byte> whole,
+                   bool everywhere) {
   checkReadable(index);
   const fb::Tensor &tensor = program->tensor(index);
-  unsigned ours = shared->ranks[0]->number;
+  bool leads = shared->ranks[0]->number == 0;
   size_t bytes = bytesOf(tensor.dtype(), spanOf(tensor.shape()));
-  if (ours == 0 && whole.size() != bytes)
+  if ((leads || everywhere) && whole.size() != bytes)
     throw Error("'{}' has {} bytes, and the buffer for it has {}",
                 tensor.name()->string_view(), bytes, whole.size());
 
   shared->onEachRank([&](unsigned member) {
     executors[member]->synchronize();
-    if (ours == 0)
+    if (!shared->world)
       executors[member]->read(index, {{whole.data(), tensor.dtype()}});
   });
-  if (!shared->world)
-    return;
-  shared->endOnFailure([&] {
-    Communicator &all = shared->world->all();
-    for (unsigned holder = 1; holder < program->mesh().size(); ++holder) {
-      Part part(tensor, program->mesh(), holder);
-      if (!part.isFirstCopy() || (ours != 0 && ours != holder))
-        continue;
-      std::vector<std::byte> data(part.bytes());
-      Transfer transfer{data.data(), data.data(), data.size()};
-      if (ours == 0) {
-        all.recv(transfer, holder, fb::Stream::Compute);
-        part.place(whole.data(), data.data());
-      } else {
-        executors[0]->read(index, {{data.data(), tensor.dtype()}, true});
-        all.send(transfer, 0, fb::Stream::Compute);
-      }
-    }
-  });
+  if (shared->world)
+    shared->endOnFailure(
+        [&] { collectParts(index, whole.data(), everywhere); });
+}
+
+void Session::collectParts(unsigned index, std::byte *whole, bool everywhere) {
+  const fb::Tensor &tensor = program->tensor(index);
+  Communicator &all = shared->world->all();
+  unsigned ours = all.rank();
+  bool receives = everywhere || ours == 0;
+  for (unsigned holder = 0; holder < all.size(); ++holder) {
+    Part part(tensor, program->mesh(), holder);
+    if (!part.isFirstCopy() || !(receives || ours == holder))
+      continue;
+    std::vector<std::byte> data(part.bytes());
+    if (ours == holder)
+      executors[0]->read(index, {{data.data(), tensor.dtype()}, true});
+    Transfer transfer{data.data(), data.data(), data.size()};
+    if (everywhere)
+      all.broadcast(transfer, holder, fb::Stream::Compute);
+    else if (ours != holder)
+      all.recv(transfer, holder, fb::Stream::Compute);
+    else if (ours != 0)
+      all.send(transfer, 0, fb::Stream::Compute);
+    if (receives)
+      part.place(whole, data.data());
+  }
 }
 
 //===--- On the caller's buffers ------------------------------------------===//
@@ -161,9 +170,10 @@ size_t Session::callOn(unsigned member, unsigned index) {
   size_t copied = executor.attach(entry, inputs, outputs);
   uint64_t key = executor.hashAddresses(index, shared->loads);
   // NCCL needs all ranks to capture together, and then to launch the graphs of
-  // one capture. So a rank has seen a key only if all have.
+  // one capture. So a rank has seen a key only if all have, though replicas may
+  // switch between programs at different times.
   if (shared->world && !program->targetsCpu())
-    key = shared->world->combine(key);
+    key = shared->world->combine(key ^ program->checksum());
   executor.run(index, key);
   return copied + executor.detach(entry, outputs);
 }

@@ -130,13 +130,17 @@ void Session::reload(const TensorSet &weights) {
       session->fill(weights, session->agreeToPrepare());
 }
 
-void Session::resetState(const TensorSet &values) {
+void Session::setState(const TensorSet &values, bool resets) {
   checkLoaded();
+  std::vector<unsigned> chosen;
   for (size_t index = 0; index < defined.size(); ++index)
-    if (program->tensor(index).role() == fb::Role::State)
+    if (const fb::Tensor &tensor = program->tensor(index);
+        tensor.role() == fb::Role::State && (resets || values.find(tensor))) {
       match(index, values);
+      chosen.push_back(index);
+    }
   shared->onEachRank(
-      [&](unsigned member) { executors[member]->resetState(values); });
+      [&](unsigned member) { executors[member]->setState(chosen, values); });
 }
 
 fp8rt_memory_use Session::memoryUse() const {

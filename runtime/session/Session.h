@@ -27,14 +27,15 @@ public:
 
   void load(const TensorSet &weights);
   void reload(const TensorSet &weights);
-  void resetState(const TensorSet &values);
+  /// What `values` lack becomes zeros if `resets`, and otherwise stays.
+  void setState(const TensorSet &values, bool resets);
   fp8rt_memory_use memoryUse() const;
 
   void setInputs(unsigned entry, const TensorSet &inputs);
   void run(unsigned entry);
-  /// Assembles an output or state in the process of rank 0. All processes call
-  /// it, and the others' `whole` is not used.
-  void read(unsigned tensor, std::span<std::byte> whole);
+  /// Assembles an output or state in every process, or only in that of rank 0.
+  /// All processes call it.
+  void read(unsigned tensor, std::span<std::byte> whole, bool everywhere);
 
   /// Returns the bytes copied.
   size_t call(unsigned entry, std::span<const fp8rt_buffer> inputs,
@@ -61,6 +62,7 @@ private:
   void checkLoaded() const;
   void checkReadable(unsigned tensor) const;
   void checkReachable(const fb::Tensor &tensor, Location gpu) const;
+  void collectParts(unsigned tensor, std::byte *whole, bool everywhere);
   const GivenTensor *match(unsigned tensor, const TensorSet &tensors) const;
   Operand match(unsigned tensor, const fp8rt_buffer &buffer) const;
   void matchAll(const fb::Entry &entry, std::span<const fp8rt_buffer> inputs,

@@ -4,14 +4,32 @@
 
 #include "comm/DirectoryStore.h"
 #include "comm/Gloo.h"
+#include "program/Validate.h"
 #include "support/Context.h"
 
 #include <xxhash.h>
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 namespace fp8::rt {
+
+/// The axis along which ranks may hold other programs, if there is one.
+static std::optional<unsigned> findReplicaAxis(const Program &program) {
+  const fb::Program &root = program.root();
+  for (unsigned axis = 0; axis < root.mesh()->size(); ++axis)
+    if (root.per_replica() &&
+        root.mesh()->Get(axis)->name()->string_view() == "dp")
+      return axis;
+  return std::nullopt;
+}
+
+/// What the programs of all ranks have in common.
+static uint64_t identify(const Program &program) {
+  std::optional<unsigned> axis = findReplicaAxis(program);
+  return axis ? hashCollectives(program, *axis) : program.checksum();
+}
 
 World::World(const Program &program, Rendezvous place, Timeout timeout)
     : rendezvous(std::move(place)), timeout(timeout) {
@@ -51,7 +69,7 @@ void World::meet(const Program &program, Timeout patience) {
   keys = rendezvous.openStore(patience);
   auto keyOf = [](unsigned rank) { return fmt::format("rank-{}", rank); };
   std::string ours = fmt::format("program {:016x} in a world of {}",
-                                 program.checksum(), rendezvous.size);
+                                 identify(program), rendezvous.size);
   keys->set(keyOf(rendezvous.rank), ours);
   for (unsigned rank = 0; rank < rendezvous.size; ++rank) {
     std::string theirs = within(fmt::format("rank {} did not join", rank),
@@ -85,12 +103,24 @@ void World::gather(uint64_t value) {
 }
 
 void World::checkSame(const Program &program) {
-  gather(program.checksum());
+  auto compare = [&](unsigned a, unsigned b, std::string_view what) {
+    if (gathered[a] != gathered[b])
+      throw Error("the ranks have different programs: rank {1} has {0} "
+                  "{2:016x}, and rank {3} has {0} {4:016x}",
+                  what, a, gathered[a], b, gathered[b]);
+  };
+  std::optional<unsigned> axis = findReplicaAxis(program);
+  gather(identify(program));
   for (unsigned rank = 0; rank < gathered.size(); ++rank)
-    if (gathered[rank] != program.checksum())
-      throw Error("the ranks have different programs: rank {} has program "
-                  "{:016x}, and rank {} has program {:016x}",
-                  rendezvous.rank, program.checksum(), rank, gathered[rank]);
+    compare(rendezvous.rank, rank, axis ? "collectives over dp" : "program");
+  if (!axis)
+    return;
+
+  gather(program.checksum());
+  const Mesh &mesh = program.mesh();
+  for (unsigned rank = 0; rank < gathered.size(); ++rank)
+    compare(mesh.neighbor(0, *axis, mesh.coordinate(rank, *axis)), rank,
+            "program");
 }
 
 uint64_t World::combine(uint64_t value) {

@@ -45,7 +45,8 @@ public:
   /// The largest `value` of any rank.
   int64_t maximum(int64_t value);
 
-  /// Throws Error, on every rank, unless all hold this program.
+  /// Throws Error, on every rank, unless all hold this program. If it is one
+  /// replica's, other replicas need only have its collectives over `dp`.
   void checkSame(const Program &program);
 
   /// A hash of every rank's `value`.

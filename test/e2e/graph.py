@@ -1,5 +1,6 @@
 """Writes MLIR functions for tests, keeping the tensors that their arguments stand for."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -111,6 +112,14 @@ class Graph:
         init = self.full(shape, x.dtype, literal)
         text = f"linalg.reduce {{ {op} }} ins({x} : {x.type}) outs({init} : $T)"
         return self.op(f"{text} dimensions = {list(dims)}", shape, x.dtype)
+
+    def sum(self, x):
+        return self.reduce("arith.addf", x, range(len(x.shape)), 0.0)
+
+    def mean_square(self, x, target):
+        error = self.apply("arith.subf", x, target)
+        count = self.full((), x.dtype, float(math.prod(x.shape)))
+        return self.apply("arith.divf", self.sum(self.apply("arith.mulf", error, error)), count)
 
     def transpose(self, x, *order):
         shape = [x.shape[dim] for dim in order]

@@ -8,6 +8,7 @@ import torch.distributed as dist
 import transformers
 from models import MLP, decibels, token_ids
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from training_as_a_rank import check_training
 
 import fp8c
 from fp8c._fingerprint import Fingerprint
@@ -20,7 +21,7 @@ def same_weights(make):
 
 def check(module, replica, **options):
     """Replicas differ in their values, their shapes and their number of calls."""
-    compiled = fp8c.compile(module, recipe="none", timeout=120, **options)
+    compiled = fp8c.compile(module, recipe="none", fsdp=False, timeout=120, **options)
     torch.manual_seed(replica)
     for rows in [3, 4, 3][replica % 2 :]:
         x = torch.randn(rows, 16)
@@ -46,10 +47,10 @@ def refusals(rank):
     with pytest.raises(ValueError, match="mesh has 2 ranks, but torch.distributed has 4"):
         fp8c.compile(MLP(), mesh={"tp": 2})
     with pytest.raises(ValueError, match="global_scales"):
-        fp8c.compile(MLP(), mesh={"dp": 2, "tp": 2}, global_scales=True)
+        fp8c.compile(MLP().to("meta"), weights=sys.argv[1], global_scales=True)
     with pytest.raises(ValueError, match="mesh_dim_names"):
         fp8c.compile(MLP(), mesh=DeviceMesh("cpu", [0, 1, 2, 3]))
-    compiled = fp8c.compile(MLP(), recipe="none", mesh={"dp": 2, "tp": 2}, timeout=120)
+    compiled = fp8c.compile(MLP(), recipe="none", mesh={"dp": 2, "tp": 2}, fsdp=False, timeout=120)
     with pytest.raises(RuntimeError, match="program"):
         compiled(torch.ones(3 + rank % 2, 16))
     assert compiled(torch.ones(3, 16)).shape == (3, 16)
@@ -85,6 +86,7 @@ if __name__ == "__main__":
     meshes(dist.get_rank())
     refusals(dist.get_rank())
     llama_from_a_folder(dist.get_rank(), sys.argv[1])
+    check_training(dist.get_rank())
     dist.barrier()
     dist.destroy_process_group()
     print("all checked")

@@ -10,9 +10,8 @@ import pytest
 import torch
 
 import fp8c
-from fp8c import _compiler
+from fp8c import _build, _compiler
 from fp8c._native import runtime
-from fp8c._programs import ProgramSet
 
 SIMULATOR = Path(fp8c.__file__).parents[2] / "simulator"
 
@@ -53,7 +52,7 @@ def simulator(shared_cache, monkeypatch):
     """Makes target="sm_90" run on the simulator, which needs the LLVM IR of each program."""
     if torch.cuda.is_available():
         pytest.skip("a process cannot use both the simulator and a real GPU")
-    compile_program, load = _compiler.compile_program, ProgramSet._load
+    compile_program, fetch = _compiler.compile_program, _build.fetch
 
     def kernels_of(program):
         """Each has its own folder, since equal PTX may come from IR with other buffer sizes."""
@@ -70,12 +69,13 @@ def simulator(shared_cache, monkeypatch):
                     shutil.copy(file, kernels)
         return report
 
-    def showing_kernels(programs, module, entry, device):
+    def showing_kernels(*args, **kwargs):
+        entry = fetch(*args, **kwargs)
         monkeypatch.setenv("FP8SIM_KERNELS", str(kernels_of(entry.program)))
-        return load(programs, module, entry, device)
+        return entry
 
     monkeypatch.setattr(_compiler, "compile_program", keeping_kernels)
-    monkeypatch.setattr(ProgramSet, "_load", showing_kernels)
+    monkeypatch.setattr(_build, "fetch", showing_kernels)
     monkeypatch.setenv("FP8RT_CUDA_LIBRARIES", str(SIMULATOR))
     return "sm_90"
 

@@ -3,6 +3,7 @@
 import inspect
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 import fp8c
 from fp8c.importer import import_module
@@ -39,6 +40,40 @@ def check_cases(cases, tensors, target="cpu", **options):
     for case, ours, theirs in zip(cases, actual, module(**tensors), strict=True):
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError as error:
+            failures.append(f"{inspect.getsource(case).strip()}\n{error}")
+    assert not failures, "\n\n".join(failures)
+
+
+def check_gradients(cases, tensors, target="cpu", tolerance=2e-5, **options):
+    """Each case gets floats of its own, and each of its results a random gradient."""
+    names = [list(inspect.signature(case).parameters) for case in cases]
+
+    def run_all(_, arguments):
+        return [case(*own) for case, own in zip(cases, arguments, strict=True)]
+
+    def differentiate(module):
+        arguments = [[tensors[name].clone() for name in own] for own in names]
+        for each in tree_leaves(arguments):
+            each.requires_grad_(each.is_floating_point())
+        results, seeds = [], []
+        for index, each in enumerate(tree_leaves(module(arguments))):
+            if each.requires_grad:
+                results.append(each)
+                random = torch.Generator().manual_seed(index)
+                seeds.append(torch.randn(each.shape, generator=random).to(each.dtype))
+        torch.autograd.backward(results, seeds)
+        return [
+            [torch.zeros_like(each) if each.grad is None else each.grad for each in own]
+            for own in arguments
+        ]
+
+    module = Function(run_all)
+    actual = differentiate(fp8c.compile(module, recipe="none", target=target, **options))
+    failures = []
+    for case, ours, theirs in zip(cases, actual, differentiate(module), strict=True):
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True, rtol=tolerance, atol=tolerance)
         except AssertionError as error:
             failures.append(f"{inspect.getsource(case).strip()}\n{error}")
     assert not failures, "\n\n".join(failures)

@@ -43,6 +43,20 @@ class MLP(torch.nn.Module):
         return self.down(self.up(x).relu() * self.gain)
 
 
+class FFN(torch.nn.Module):
+    """That of the reference data."""
+
+    LAYERS = "w1", "w2", "out_proj"
+
+    def __init__(self):
+        super().__init__()
+        self.w1, self.w2 = (torch.nn.Linear(32, 64, bias=False) for _ in range(2))
+        self.out_proj = torch.nn.Linear(64, 32, bias=False)
+
+    def forward(self, x):
+        return self.out_proj(torch.nn.functional.silu(self.w1(x)) * self.w2(x))
+
+
 def _auto_class(family):
     return (
         transformers.AutoModelForMaskedLM if family == "bert" else transformers.AutoModelForCausalLM
@@ -81,6 +95,12 @@ def decibels(actual, expected):
     actual, expected = actual.detach().double(), expected.detach().double()
     noise = (actual - expected).square().sum()
     return math.inf if noise == 0 else 10 * (expected.square().sum() / noise).log10().item()
+
+
+def gradients(module):
+    """Those of all parameters, whole and in one vector."""
+    found = [each.grad for each in module.parameters()]
+    return torch.cat([getattr(each, "full_tensor", each.detach)().flatten() for each in found])
 
 
 def agrees(compiled, *args, **kwargs):

@@ -8,14 +8,19 @@ from torch import nn
 import fp8c
 
 
-def step(module, **options):
+def step(module):
     module(torch.randn(4, 16)).sum().backward()
-    torch.optim.AdamW(module.parameters(), lr=0.1, **options).step()
+    torch.optim.AdamW(module.parameters(), lr=0.1).step()
+
+
+def step_past_the_first_bytes(module):
+    module.up.weight.grad = torch.ones(32, 16).tril(-1)
+    torch.optim.SGD(module.parameters(), lr=0.1, fused=True).step()
 
 
 CHANGES = {
     "optimizer": step,
-    "fused optimizer": lambda m: step(m, fused=True),
+    "fused optimizer": step_past_the_first_bytes,
     "load_state_dict": lambda m: m.load_state_dict(MLP().state_dict()),
     "assign": lambda m: m.load_state_dict(MLP().state_dict(), assign=True),
     "one element": lambda m: m.down.weight.detach()[-1, -1].add_(1),

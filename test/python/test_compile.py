@@ -107,23 +107,6 @@ def test_other_methods_do_not_run_in_pytorch_unasked():
         compiled.generate(token_ids(1, 4))
 
 
-def test_backward_is_refused():
-    module, x = MLP(), torch.randn(4, 16)
-    compiled = fp8c.compile(module, recipe="none")
-    with pytest.raises(NotImplementedError, match="for inference"):
-        compiled(x).mul_(2).sum().backward()
-    with torch.no_grad():
-        assert not compiled(x).requires_grad
-
-    module.requires_grad_(False)
-    assert not compiled(x).requires_grad
-    with pytest.raises(NotImplementedError, match="for inference"):
-        compiled(x.requires_grad_()).sum().backward()
-    module.requires_grad_(True)
-    with pytest.raises(NotImplementedError, match="for inference"):
-        compiled(x.detach()).sum().backward()
-
-
 def test_autocast():
     module, x = MLP(), torch.randn(4, 16)
     compiled = fp8c.compile(module, recipe="none")

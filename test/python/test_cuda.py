@@ -65,6 +65,23 @@ def test_llama(place):
     assert decibels(actual.loss.cpu(), expected.loss) > 80
 
 
+@torch.enable_grad()
+def test_training(place):
+    device, target = place
+    eager, x = MLP(WIDTH), torch.randn(ROWS, WIDTH)
+    module = copy.deepcopy(eager).to(device)
+    compiled = fp8c.compile(module, recipe="none", target=target)
+    for each, given in (compiled, x.to(device)), (eager, x):
+        optimizer = torch.optim.SGD(each.parameters(), 0.1, fused=True)
+        for _ in range(3):
+            each(given).square().mean().backward()
+            optimizer.step()
+            with torch.no_grad():
+                each(given)
+    with torch.no_grad():
+        assert decibels(compiled(x.to(device)).cpu(), eager(x)) > 90
+
+
 def test_generate(place):
     device, target = place
     model = tiny("llama", initializer_range=0.3, tie_word_embeddings=False)

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from importing import check_cases, mlir_of
 from models import tiny, token_ids
 
-import fp8c
 from fp8c.importer import import_module
 
 sdpa = F.scaled_dot_product_attention
@@ -82,20 +81,22 @@ def test_bands_and_groups_are_recovered():
     assert attentions(mlir) == [(2, rest, found) for _, rest, found in MASKS]
 
 
+CASES = [
+    with_each_mask,
+    lambda q, k, v: sdpa(q, k, v, is_causal=True, scale=0.7, enable_gqa=True),
+    lambda q, k, v: sdpa(q[:, :, :4], k, v[..., :4], is_causal=True, enable_gqa=True),
+    lambda q, k, v: sdpa(q[:, :, 4:], k, v, band(2, offset=4), enable_gqa=True),
+    lambda q, k, v: sdpa(q, k.repeat_interleave(3, 1), v.repeat_interleave(3, 1)),
+    lambda q, k, v: sdpa(q, k.repeat(1, 3, 1, 1), v.repeat(1, 3, 1, 1)),
+    lambda q, k: sdpa(q, repeated(k), q),
+    lambda q, k, v: sdpa(q, k[:, :1].expand_as(q), v[:1, :1]),
+    lambda q, bias: (sdpa(q[0], q[1], q[1], bias), sdpa(q[0, 0], q[0, 1], q[0, 2])),
+    lambda q, bias: sdpa(*[q.view(2, 2, 3, 6, 8)] * 3, bias[:3]),
+]
+
+
 def test_attention_matches_pytorch(target):
-    cases = [
-        with_each_mask,
-        lambda q, k, v: sdpa(q, k, v, is_causal=True, scale=0.7, enable_gqa=True),
-        lambda q, k, v: sdpa(q[:, :, :4], k, v[..., :4], is_causal=True, enable_gqa=True),
-        lambda q, k, v: sdpa(q[:, :, 4:], k, v, band(2, offset=4), enable_gqa=True),
-        lambda q, k, v: sdpa(q, k.repeat_interleave(3, 1), v.repeat_interleave(3, 1)),
-        lambda q, k, v: sdpa(q, k.repeat(1, 3, 1, 1), v.repeat(1, 3, 1, 1)),
-        lambda q, k: sdpa(q, repeated(k), q),
-        lambda q, k, v: sdpa(q, k[:, :1].expand_as(q), v[:1, :1]),
-        lambda q, bias: (sdpa(q[0], q[1], q[1], bias), sdpa(q[0, 0], q[0, 1], q[0, 2])),
-        lambda q, bias: sdpa(*[q.view(2, 2, 3, 6, 8)] * 3, bias[:3]),
-    ]
-    check_cases(cases, tensors(), target)
+    check_cases(CASES, tensors(), target)
 
 
 @pytest.mark.parametrize(
@@ -107,8 +108,3 @@ def test_transformers_masks_stay_linear_in_size(family, heads, found):
     mlir, _ = import_module(tiny(family), (ids,), {"attention_mask": torch.ones_like(ids)})
     assert attentions(mlir) == [(heads, "2x1x1x11xi1", found)] * 2
     assert "11x11" not in mlir
-
-
-def test_dropout_in_attention_is_refused():
-    with pytest.raises(fp8c.UnsupportedError, match=r"dropout is active.*\.eval\(\)"):
-        mlir_of(lambda _, q: sdpa(q, q, q, dropout_p=0.1), tensors()["q"])

@@ -37,7 +37,8 @@ def tensors(dtype=torch.float32):
 ARITHMETIC = [
     lambda x, row: (x + row, x.add(row, alpha=2), x + 3, x.sub(row, alpha=0.5), 1 - x),
     lambda x, column, one: (x * column, x / column, x * one, x / 3, 2 / x, -x, x.abs(), x.sign()),
-    lambda x, y: (x % y, x % -0.75, x.fmod(y), x // y, x.div(y, rounding_mode="trunc")),
+    lambda x, y: (x % y, x % -0.75, x.fmod(y), x.detach() // y.detach()),
+    lambda x, y: [x.div(y, rounding_mode=mode) for mode in ("trunc", "floor")],
     lambda x, y: (x.maximum(y), x.minimum(y), x.clamp(-0.5, 0.5), x.clamp(max=y), x.clamp_min(0)),
     lambda unit, row: [unit**n for n in (2, 3, -1, -2, 0.5, -0.5, 1.7, 0, row)] + [3**unit],
     lambda odd: (odd.floor(), odd.ceil(), odd.trunc(), odd.round(), odd.isnan(), odd.relu()),
@@ -151,13 +152,20 @@ LOSSES = [
         F.cross_entropy(x[0], at[0], ignore_index=0),
         F.cross_entropy(x[0, 0], at[0, 0]),
     ),
-    lambda x, at, unit: F.cross_entropy(x.mT, at, unit[0], ignore_index=4, label_smoothing=0.2),
+    lambda x, at, unit: F.cross_entropy(
+        x.mT, at, unit[0].detach(), ignore_index=4, label_smoothing=0.2
+    ),
     lambda x, at: F.cross_entropy(x[0], at[0] * 0 - 100),
     lambda x, at, p: F.cross_entropy(
         x[0].masked_fill(~F.one_hot(at[0], 5).bool() & p, -math.inf), at[0]
     ),
-    lambda x, y, unit: F.cross_entropy(x[0], y[0].softmax(1), unit[0], label_smoothing=0.1),
-    lambda x, at, unit: (F.nll_loss(x[0], at[1]), F.nll_loss(x.mT, at, unit[1], reduction="sum")),
+    lambda x, y, unit: F.cross_entropy(
+        x[0], y[0].softmax(1), unit[0].detach(), label_smoothing=0.1
+    ),
+    lambda x, at, unit: (
+        F.nll_loss(x[0], at[1]),
+        F.nll_loss(x.mT, at, unit[1].detach(), reduction="sum"),
+    ),
     lambda x, y: (F.mse_loss(x, y), F.l1_loss(x, y), F.smooth_l1_loss(x, y)),
     lambda x, y: F.binary_cross_entropy_with_logits(x, y.sigmoid()),
 ]
@@ -167,7 +175,7 @@ DECOMPOSED = [
     lambda x, y: (F.glu(x, 0), F.logsigmoid(x), x.square(), x.lerp(y, 0.3), x.addcmul(x, y)),
     lambda x, y: (x.logsumexp(-1), x.norm(dim=1), F.normalize(x), F.cosine_similarity(x, y)),
     lambda x: (x.std(-1), *torch.var_mean(x, 1), F.group_norm(x, 3), x.diff(), x.tile(2)),
-    lambda x, column: F.batch_norm(x, column[:, 0], column[:, 0].abs(), column[:, 0]),
+    lambda x, column: F.batch_norm(x, *column.detach().abs().T.expand(2, 3), column[:, 0]),
     lambda odd, i: (odd.isinf(), odd.isfinite(), odd.nan_to_num(), i.count_nonzero()),
     lambda x, m: (torch.tensordot(x, m, 1), F.dropout(x, 0.5, training=False), F.dropout(x, 0.0)),
 ]

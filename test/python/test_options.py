@@ -89,5 +89,7 @@ def test_what_cannot_be_compiled():
         fp8c.compile(torch.nn.Linear(2, 2, device="meta"))
     with pytest.raises(ValueError, match="'weight' has no shape yet"):
         fp8c.compile(torch.nn.LazyLinear(2))
-    with pytest.raises(ValueError, match="'0' is compiled already"):
-        fp8c.compile(torch.nn.Sequential(fp8c.compile(torch.nn.ReLU())))
+    with pytest.raises(ValueError, match="'0' is compiled already, with other options"):
+        fp8c.compile(torch.nn.Sequential(fp8c.compile(torch.nn.ReLU(), recipe="none")))
+    with pytest.raises(TypeError, match="microbatches.*fp8c.Trainer"):
+        fp8c.compile(torch.nn.ReLU(), microbatches=2)

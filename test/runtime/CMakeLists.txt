@@ -15,8 +15,9 @@ fp8_add_gtest(runtime-test
   SOURCES ApiTest.cpp AttentionTest.cpp CallTest.cpp CommunicatorTest.cpp
           ConvertTest.cpp DeviceTest.cpp Draft.cpp FailureTest.cpp
           FiniteTest.cpp FolderTest.cpp FromC.c Group.cpp Machine.cpp
-          MemoryTest.cpp ProgramTest.cpp SafetensorsTest.cpp SessionTest.cpp
-          SiblingTest.cpp StoreTest.cpp ${gpu_kernels}/kernels.ptx
+          MemoryTest.cpp ProgramTest.cpp ReplicaTest.cpp SafetensorsTest.cpp
+          SessionTest.cpp SiblingTest.cpp StoreTest.cpp
+          ${gpu_kernels}/kernels.ptx
   LIBRARIES fp8rt fp8rt-core fp8-cuda-headers
   ENVIRONMENT ${FP8_SIMULATOR_ENVIRONMENT} FP8SIM_KERNELS=${gpu_kernels}
               FP8RT_POISON=1)

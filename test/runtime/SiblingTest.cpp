@@ -167,6 +167,34 @@ TEST_P(Execution, StateIsSharedOnRequestAndCanBeReset) {
   });
 }
 
+TEST_P(Execution, TrainedStateMustBeGivenAndCanBeWrittenAndGathered) {
+  Draft draft = draftOn({2});
+  fb::Slice w = draft.tensor("w", State, {2, 3}, 8),
+            moment = draft.tensor("moment", State, {2});
+  draft.cut(w, 1, {0}, {{0, 2}, {2, 1}});
+  draft.program.tensors[w.index()]->trained = true;
+  draft.program.tensors[w.index()]->aliases = {"tied"};
+  EXPECT_TRUE(draft.openThroughApi().tensor(w.index()).trained);
+  EXPECT_FALSE(draft.openThroughApi().tensor(moment.index()).trained);
+
+  start(draft, [&](fp8rt::Session &session) {
+    auto expectState = [&](fb::Slice state, const Floats &expected) {
+      Floats whole(expected.size());
+      session.gather(state.index(), std::as_writable_bytes(std::span(whole)));
+      EXPECT_EQ(whole, expected);
+    };
+    auto isMissing = HasSubstr("weight 'w' (or 'tied') is missing");
+    EXPECT_THAT(errorOf([&] { session.load(); }), isMissing);
+    session.load(Values().with("tied", {2, 3}, ramp(6)));
+    EXPECT_THAT(errorOf([&] { session.resetState(); }), isMissing);
+    session.writeState(Values().with("moment", {2}, Floats(2, 7)));
+    expectState(w, ramp(6));
+    session.writeState(Values().with("w", {2, 3}, ramp(6, 10)));
+    expectState(w, ramp(6, 10));
+    expectState(moment, Floats(2, 7));
+  });
+}
+
 TEST_P(Execution, ALentWeightIsReadInPlaceUntilItIsReplaced) {
   start(model(draftOn({1}), "a"), [&](fp8rt::Session &session) {
     Held direct(here(), {64}, Floats(64, 1)), a(here(), {64}, Floats(64, 10));

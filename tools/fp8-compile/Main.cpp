@@ -4,6 +4,48 @@
 
 #include <CLI/CLI.hpp>
 
+static void addTrainingOptions(CLI::App &app,
+                               mlir::fp8::CompileOptions &options) {
+  mlir::fp8::TrainingOptions &training = options.training;
+  app.option_defaults()->group("Training");
+  CLI::Option *train = app.add_option(
+      "--train", training.optimizer,
+      "sgd, momentum, adam or adamw: result 0 is the loss, and a "
+      "call takes a step.\nnone: no step, but the same state");
+  CLI::Option *backward =
+      app.add_flag("--backward", training.backward,
+                   "Add an entry that gives gradients, for a host's autograd")
+          ->excludes(train);
+  app.add_flag("--per-replica", options.perReplica,
+               "Inputs are one dp replica's, and weights its shards")
+      ->excludes(train)
+      ->excludes("--global-scales");
+  app.add_flag_callback(
+      "--no-fsdp", [&] { options.fsdp = false; },
+      "Keep all weights on every dp replica");
+  app.add_option("--microbatches", options.microbatches,
+                 "Cut the batch into parts that run in turn")
+      ->check(CLI::Range(1, 1024))
+      ->excludes(backward)
+      ->excludes("--per-replica");
+  app.add_option("--param-dtype", training.paramDtype,
+                 "f32, bf16 or f16: the type of weights in use, and of layers");
+  std::array needGradients{
+      app.add_option("--reduce-dtype", training.reduceDtype,
+                     "f32, bf16 or f16: the type in which ranks add gradients"),
+      app.add_option("--recompute", training.recompute,
+                     "Blocks that run again in the backward pass: 'layers.*'")};
+  app.add_option("--clip-grad-norm", training.clipGradNorm,
+                 "Scale gradients down to this global norm")
+      ->check(CLI::PositiveNumber)
+      ->needs(train);
+  app.callback([=] {
+    for (CLI::Option *option : needGradients)
+      if (*option && !*train && !*backward)
+        throw CLI::RequiresError(option->get_name(), "--train or --backward");
+  });
+}
+
 int main(int argc, char **argv) try {
   mlir::fp8::CompileOptions options;
   CLI::App app("Compiles a model into a quantized, parallel program.",
@@ -35,6 +77,7 @@ int main(int argc, char **argv) try {
                  "Write a report to this .json file");
   app.add_option("--dump-dir", options.dumpDir,
                  "Write the IR after each stage, and the PTX, to this folder");
+  addTrainingOptions(app, options);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError &error) {

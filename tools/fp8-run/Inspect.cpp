@@ -28,13 +28,16 @@ void inspect(const fp8rt::Program &program) {
   }
   if (!axes.empty())
     fmt::print("mesh {}\n", fmt::join(axes, ","));
+  if (const char *optimizer = program.optimizer())
+    fmt::print("optimizer {}\n", optimizer);
 
   for (uint32_t index = 0; index < info.tensors; ++index) {
     fp8rt::Program::Tensor tensor = program.tensor(index);
     std::vector<const char *> aliases = program.aliases(index);
-    fmt::print("{} {} {}[{}]{}{}\n", fp8rt_role_name(tensor.role), tensor.name,
-               fp8rt_dtype_name(tensor.dtype),
+    fmt::print("{} {} {}[{}]{}{}{}\n", fp8rt_role_name(tensor.role),
+               tensor.name, fp8rt_dtype_name(tensor.dtype),
                fmt::join(std::span(tensor.shape, tensor.dims), ", "),
+               tensor.trained ? ", trained" : "",
                aliases.empty() ? "" : ", also named ",
                fmt::join(aliases, ", "));
   }

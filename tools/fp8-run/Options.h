@@ -15,7 +15,8 @@ struct Options {
   /// For these three, 0 leaves the choice to the runtime or the benchmark.
   uint32_t threads = 0, iterations = 0;
   double timeout = 0;
-  uint32_t repeat = 1;
+  std::optional<uint32_t> repeat, steps;
+  std::optional<double> lr, weightDecay, momentum;
   bool bench = false, checkFinite = false, inspect = false, processes = false,
        stats = false;
 };

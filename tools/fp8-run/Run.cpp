@@ -4,13 +4,13 @@
 
 #include "Bench.h"
 #include "Errors.h"
+#include "Outputs.h"
 
 #include <fmt/ranges.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <vector>
@@ -68,49 +68,28 @@ uint32_t countUsableCpus() {
                                                        : CPU_SETSIZE;
 }
 
-/// An entry's outputs, copied out of the session in the process of rank 0.
-class Outputs {
-public:
-  Outputs(const fp8rt::Program &program, uint32_t entry,
-          fp8rt::Session &session, bool leads) {
-    fp8rt_entry_info info = program.entry(entry);
-    for (uint32_t index : std::span(info.outputs, info.output_count)) {
-      fp8rt::Program::Tensor tensor = program.tensor(index);
-      std::vector<std::byte> &data =
-          storage.emplace_back(leads ? tensor.bytes : 0);
-      session.read(index, data);
-      if (leads)
-        tensors.add(tensor, data.data());
-    }
-  }
-
-  /// The run is as good as done, so a request to stop no longer cuts it short,
-  /// which would leave the file's draft behind.
-  void save(const std::string &path) const {
-    if (std::error_code error; !fs::is_other(path, error))
-      for (int signal : {SIGINT, SIGTERM, SIGHUP})
-        std::signal(signal, SIG_IGN);
-    tensors.save(path);
-  }
-
-private:
-  std::vector<std::vector<std::byte>> storage;
-  fp8rt::Tensors tensors;
-};
-
 } // namespace
 
 Job::Job(const fp8rt::Program &program, const Options &options)
     : program(program), options(options),
       entry(findEntry(program, options.entry)) {
+  if (program.optimizer())
+    training.emplace(program, entry, options);
+  else if (options.steps || options.lr || options.weightDecay ||
+           options.momentum)
+    fail("the program does not train, so --steps, --lr, --weight-decay and "
+         "--momentum do not apply: compile it with --train");
   for (uint32_t index = 0; index < program.describe().tensors; ++index)
     if (auto tensor = program.tensor(index);
-        tensor.role == FP8RT_WEIGHT && options.weights.empty())
+        (tensor.role == FP8RT_WEIGHT ||
+         (tensor.role == FP8RT_STATE && tensor.trained)) &&
+        options.weights.empty())
       fail("the program needs weight '{}': give --weights FILE", tensor.name);
-  if (fp8rt_entry_info info = program.entry(entry);
-      info.input_count > 0 && options.inputs.empty())
-    fail("the program needs input '{}': give --inputs FILE",
-         program.tensor(info.inputs[0]).name);
+  fp8rt_entry_info info = program.entry(entry);
+  for (uint32_t index : std::span(info.inputs, info.input_count))
+    if (const char *name = program.tensor(index).name;
+        options.inputs.empty() && !(training && training->supplies(name)))
+      fail("the program needs input '{}': give --inputs FILE", name);
   if (options.output.empty() && !options.bench && !options.stats)
     fail("there is nothing to do: give -o FILE, --bench, --stats or --inspect");
   for (const fs::path &input : filesRead(options))
@@ -181,16 +160,26 @@ void Job::work(fp8rt::Session &session,
   {
     fp8rt::Tensors weights = openIfGiven(options.weights),
                    inputs = openIfGiven(options.inputs);
+    if (training)
+      training->addHyperparameters(inputs);
     session.load(weights);
     session.setInputs(entry, inputs);
   }
 
-  for (uint32_t call = 0; call < options.repeat; ++call)
-    session.run(entry);
+  Outputs outputs(program, session, leads);
+  if (training)
+    training->run(session, outputs, leads);
+  else
+    for (uint32_t call = 0; call < options.repeat.value_or(1); ++call)
+      session.run(entry);
   MemoryUse memory = options.bench ? measureMemory(session) : MemoryUse{};
-  std::optional<Outputs> outputs;
-  if (writes)
-    outputs.emplace(program, entry, session, leads);
+  if (writes) {
+    fp8rt_entry_info info = program.entry(entry);
+    for (uint32_t index : std::span(info.outputs, info.output_count))
+      outputs.read(index);
+    if (training)
+      training->readResults(outputs);
+  }
   Timing timing =
       options.bench ? timeCalls(session, entry, options.iterations) : Timing{};
 
@@ -201,7 +190,7 @@ void Job::work(fp8rt::Session &session,
   // Nothing is written unless all ranks got here, and rank 0 prints last.
   session.maximum(0);
   if (leads && writes)
-    outputs->save(options.output);
+    outputs.save(options.output);
   if (leads && options.bench)
     fmt::print("resident_bytes {}\npeak_resident_bytes {}\niterations "
                "{}\nmin_ms {:.4f}\nmedian_ms {:.4f}\n",

@@ -3,8 +3,7 @@
 #ifndef FP8RT_TOOLS_FP8_RUN_RUN_H
 #define FP8RT_TOOLS_FP8_RUN_RUN_H
 
-#include "Options.h"
-#include "fp8rt/Runtime.h"
+#include "Training.h"
 
 namespace fp8::run {
 
@@ -26,6 +25,7 @@ private:
   const fp8rt::Program &program;
   const Options &options;
   uint32_t entry;
+  std::optional<Training> training;
 };
 
 } // namespace fp8::run

@@ -28,10 +28,25 @@ static void declare(CLI::App &app, Options &options) {
   app.add_option("--entry", options.entry,
                  "The entry point to call (default: main, or the only one)")
       ->type_name("NAME");
-  app.add_option("--repeat", options.repeat,
-                 "Call it N times, and write the last outputs")
+  auto *repeat = app.add_option("--repeat", options.repeat,
+                                "Call it N times, and write the last outputs")
+                     ->check(count.description(""))
+                     ->type_name("N");
+  app.add_option("--steps", options.steps,
+                 "Take N training steps, and write the losses and weights")
       ->check(count.description(""))
+      ->excludes(repeat)
       ->type_name("N");
+  auto addHyperparameter = [&](const char *flag, std::optional<double> &value,
+                               const std::string &meaning) {
+    app.add_option(flag, value,
+                   meaning + " (default: from --inputs, or else PyTorch's)")
+        ->check(CLI::Range(0.0, 1e9).description(""))
+        ->type_name("X");
+  };
+  addHyperparameter("--lr", options.lr, "The learning rate");
+  addHyperparameter("--weight-decay", options.weightDecay, "The weight decay");
+  addHyperparameter("--momentum", options.momentum, "SGD's momentum");
   app.add_option(
          "--threads", options.threads,
          "CPU threads for all ranks together (default: one for each CPU)")

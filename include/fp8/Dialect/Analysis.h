@@ -45,6 +45,19 @@ bool isContraction(linalg::LinalgOp op);
 /// The answer depends on no shape, so all classes of ranks agree on it.
 DenseSet<Value> findFrozenValues(func::FuncOp func);
 
+/// The same, counting weights that change from call to call too.
+DenseSet<Value> findWeightValues(func::FuncOp func);
+
+/// The roots among the ops of `func`, and all that depend on one.
+DenseSet<Operation *> findDependents(func::FuncOp func,
+                                     function_ref<bool(Operation *)> isRoot);
+
+/// Moves before `anchor` all that `op` needs and that stands after it.
+void hoistOperands(Operation *op, Operation *anchor);
+
+/// Erases the ops whose results nothing needs.
+void eraseDeadOps(func::FuncOp func);
+
 /// Where a split of one dimension would spread, by the ops' sharding rules.
 struct DimTrace {
   using Dim = std::pair<Value, unsigned>;
@@ -66,7 +79,8 @@ enum class Spread {
   /// Only from operands to results.
   Forwards,
   BothWays,
-  /// Also between a fused layer's output and the slices that cut it into parts.
+  /// Also between a fused layer's output and the slices that cut it into parts;
+  /// but not into the backward pass.
   AcrossParts
 };
 

@@ -13,6 +13,16 @@ def Fp8_ShardableOpInterface : OpInterface<"ShardableOpInterface"> {
   ];
 }
 
+def Fp8_DifferentiableOpInterface : OpInterface<"DifferentiableOpInterface"> {
+  let cppNamespace = "::mlir::fp8";
+  let description = "An op with a gradient rule. All are external models.";
+  let methods = [
+    InterfaceMethod<"Adds to the gradients of the operands that need one.",
+                    "::llvm::LogicalResult", "emitGradients",
+                    (ins "::mlir::fp8::Tape &":$tape)>
+  ];
+}
+
 def Fp8_ProductOpInterface : OpInterface<"ProductOpInterface"> {
   let cppNamespace = "::mlir::fp8";
   let description = "One of the three products of a linear layer.";

@@ -85,15 +85,15 @@ def Fp8_LaunchOp : Fp8_Op<"launch", [
     %q = fp8.launch @kernels::@cast(%x) : (tensor<8x32xf32>) -> tensor<8x32xf8E4M3FN>
     ```
 
-    With `over`, the kernel writes only some of its one result, and the rest is
-    that tensor's. Once a function is scheduled, the two share their memory.
+    With `over`, each result starts out as one of those tensors, and the kernel
+    changes it in place. Once a function is scheduled, the two share their memory.
 
     Constraints:
     - (C1) The kernel takes the inputs and then the results, as flat memrefs.
-    - (C2) `over` needs one result, of its own type.
+    - (C2) `over` lists a tensor for each result, of that type.
   }];
   let arguments = (ins SymbolRefAttr:$kernel, Variadic<Fp8_Tensor>:$inputs,
-                       Optional<Fp8_Tensor>:$overwritten);
+                       Variadic<Fp8_Tensor>:$overwritten);
   let results = (outs Variadic<Fp8_Tensor>:$results);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` (`over` $overwritten^ `:` type($overwritten))?

@@ -16,6 +16,8 @@
 
 namespace mlir::fp8 {
 
+class Tape;
+
 /// The block extent that spans a dimension.
 constexpr int64_t kWholeDim = -1;
 

@@ -2,6 +2,7 @@
 
 include "fp8/Dialect/LayerOps.td"
 include "fp8/Dialect/TransformerOps.td"
+include "fp8/Dialect/TrainingOps.td"
 include "fp8/Dialect/QuantizationOps.td"
 include "fp8/Dialect/DistributionOps.td"
 include "fp8/Dialect/KernelOps.td"

@@ -22,6 +22,14 @@ constexpr StringLiteral kParam = "fp8.param";
 constexpr StringLiteral kState = "fp8.state";
 constexpr StringLiteral kPrepared = "fp8.prepared";
 constexpr StringLiteral kFrozen = "fp8.frozen";
+/// An input or state that is a weight, as training has left it.
+constexpr StringLiteral kWeight = "fp8.weight";
+/// The optimizer's parameter group of a weight; by default, 0.
+constexpr StringLiteral kGroup = "fp8.group";
+/// An input whose gradient the entry `backward` gives.
+constexpr StringLiteral kRequiresGrad = "fp8.requires_grad";
+/// An output of i1. If any of it is true, the optimizer takes no step.
+constexpr StringLiteral kFault = "fp8.fault";
 /// Other names under which a file may hold a weight or state.
 constexpr StringLiteral kAliases = "fp8.aliases";
 /// Also on ops, as an array with one sharding for each result.
@@ -57,6 +65,10 @@ constexpr StringLiteral kScratchBytes = "fp8.scratch_bytes";
 
 // On the module.
 constexpr StringLiteral kTarget = "fp8.target";
+/// The optimizer whose step `main` takes.
+constexpr StringLiteral kOptimizer = "fp8.optimizer";
+/// Replicas along dp may run different programs.
+constexpr StringLiteral kPerReplica = "fp8.per_replica";
 constexpr StringLiteral kLayers = "fp8.layers";
 constexpr StringLiteral kEmbeddings = "fp8.embeddings";
 constexpr StringLiteral kNotes = "fp8.notes";
@@ -64,6 +76,10 @@ constexpr StringLiteral kNotes = "fp8.notes";
 
 /// The nested module that holds a program's kernels.
 constexpr StringLiteral kKernelModule = "kernels";
+
+/// The axis that stands for microbatches, from the plan until they are
+/// unrolled.
+constexpr StringLiteral kMicrobatchAxis = "microbatch";
 
 /// A builtin or GPU module; null before fusion.
 Operation *getKernelModule(ModuleOp module);
@@ -86,6 +102,11 @@ struct Port {
   DenseI64ArrayAttr statedShape;
   /// Null if there are none.
   ArrayAttr aliases;
+  /// A parameter, or an input or state that training has made of one.
+  bool isWeight = false;
+
+  /// An input that is no weight.
+  bool isData() const { return role == Role::Input && !isWeight; }
 
   /// The shape of the whole tensor, for a local function's port.
   SmallVector<int64_t> getWholeShape(const Mesh &mesh) const;
@@ -94,9 +115,21 @@ struct Port {
 };
 
 Port getArgumentPort(func::FuncOp func, unsigned index);
+Port getArgumentPort(BlockArgument argument);
 Port getResultPort(func::FuncOp func, unsigned index);
 /// The arguments', then the results'.
 SmallVector<Port> getPorts(func::FuncOp func);
+
+/// Null if there is none of that name.
+BlockArgument findArgument(func::FuncOp func, StringRef name);
+
+/// Gives an argument another role under the same name. A weight stays one.
+void changeRole(BlockArgument argument, Role role);
+
+/// Add a port after all others of its side.
+BlockArgument appendArgument(func::FuncOp func, Type type, Role role,
+                             const Twine &name);
+void appendResult(func::FuncOp func, Value value, Role role, const Twine &name);
 
 /// The argument whose next value the result with `port` is, or null.
 BlockArgument findOldState(func::FuncOp func, const Port &port);
@@ -123,6 +156,7 @@ void reportLayer(Operation *op, StringRef key, StringRef value);
 
 /// Names in the report a slower route that `op` had to take.
 void reportNote(Operation *op, const Twine &note);
+void reportNote(ModuleOp module, StringRef origin, const Twine &note);
 
 /// The layer, or else the source line, that `op` comes from.
 std::string describeOrigin(Operation *op);

@@ -8,8 +8,8 @@
 //   [4, 64] to [256]    [f/64, f] -> [f]
 //   amax, block 128     [f] -> [f/128]               f combines by max
 //
-// A slice's dimension is a window on its factor. It follows a split only if it
-// is one of that split's parts.
+// The dimension of a slice, or of a concatenation's operand, is a window on its
+// factor. It follows a split only if it is one of that split's parts.
 //
 // A split that lands on no dimension of an operand leaves it replicated. One
 // that lands on no dimension of a result leaves it partial, which needs the

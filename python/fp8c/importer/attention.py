@@ -18,9 +18,7 @@ from .syntax import Shape, Type
 from .views import EXPAND, PERMUTE, VIEW, expand, permute, reshape
 
 ATTENTION = "attention"
-"""The op of `(q, k, v, mask)` in PyTorch's layout, with keywords `scale` and those of `Band`."""
-
-ACTIVE_DROPOUT = "dropout is active, which only training needs; call .eval() on the module"
+"""The op of `(q, k, v, mask)` in PyTorch's layout, with `scale`, `dropout` and `Band`'s fields."""
 
 _AND = (aten.bitwise_and.Tensor, aten.logical_and.default)
 
@@ -118,8 +116,6 @@ def recover_attention(
 ) -> Node:
     """`split` is `split_mask`, with a memory: all the layers of a model share a few masks."""
     q, k, v, mask, dropout, is_causal = args
-    if dropout:
-        raise Refusal(ACTIVE_DROPOUT)
     queries, keys = q.shape[-2], k.shape[-2]
     band, rest = split(mask, queries, keys) if mask else (Band(), None)
     if is_causal:
@@ -141,5 +137,6 @@ def recover_attention(
         rest = expand(rest, (*rest.shape[:3], keys), place)
 
     options = {"scale": q.shape[-1] ** -0.5 if scale is None else scale, **band._asdict()}
+    options["dropout"] = dropout
     type = Type((size, heads, queries, features), result.dtype)
     return reshape(Node(ATTENTION, (q, k, v, rest), [type], place, options), result.shape)

@@ -1,5 +1,6 @@
 """Writes the body of an MLIR function, one tensor op at a time."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
@@ -8,7 +9,7 @@ import torch
 from .errors import Place
 from .layout import broadcast_shapes, match_dimensions, replaced
 from .scalars import Body, Scalar
-from .signature import Check
+from .signature import Check, Signature
 from .syntax import (
     Number,
     Type,
@@ -28,7 +29,9 @@ __all__ = ["Builder", "Value"]
 class Builder:
     """Equal ops are written once, and ops that no result needs are left out."""
 
-    def __init__(self) -> None:
+    def __init__(self, wants_gradients: bool = False, seed_is_state: bool = False) -> None:
+        self.wants_gradients = wants_gradients
+        """If not, a rule may leave out what only steers gradients."""
         self.place = Place()
         """Of the op being lowered."""
         self.result = Type((), torch.float32)
@@ -36,6 +39,10 @@ class Builder:
         self.checks: dict[Value, Check] = {}
         self.states: dict[str, tuple[Value, Value]] = {}
         """Each state's first and latest value."""
+        self.seed: Value | None = None
+        """Dropout's, once there is any."""
+        self._seed_is_state = seed_is_state
+        self._streams = itertools.count()
         self._arguments = 0
         self._ops: dict[str, tuple[Value, Sequence[Value], Place]] = {}
 
@@ -223,6 +230,18 @@ class Builder:
 
     def detach(self, x: Value) -> Value:
         return self.emit(f"fp8.detach {x} : {x.type}", x.type, x)
+
+    def dropout(self, rate: float, *tensors: Value) -> list[Value]:
+        """Drops the same elements of each tensor, and independently of every other call."""
+        if not self.seed and self._seed_is_state:
+            self.seed = self.state(Signature.SEED, (), torch.int64)
+            self.set_state(Signature.SEED, self.map(lambda seed: seed + 1, self.seed))
+        seed = self.seed = self.seed or self.argument((), torch.int64)
+        how = f"{{rate = {number(rate, torch.float64)} : f64, stream = {next(self._streams)}}}"
+        return [
+            self.emit(f"fp8.dropout {x} seed {seed} {how} : {x.type}, {seed.type}", x.type, x, seed)
+            for x in tensors
+        ]
 
     def state(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Value:
         """The latest value of a tensor that lasts from call to call."""

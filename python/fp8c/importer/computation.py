@@ -78,7 +78,7 @@ class Computation:
         owner = "" if source.kind is Kind.INPUT else name.rpartition(".")[0]
         place = Place(owner) if owner else definition_of(self._module)
         if source.kind is not Kind.CONSTANT or is_stateful:
-            return Node(SOURCE, (source,), [Type.of(tensor)], place)
+            return Node(SOURCE, (source,), [source.type], place)
         if not tensor.is_meta:
             return _literal(tensor, place)
         value = rebuild_constant(self._module, self._sources, source) if is_used else None

@@ -7,7 +7,6 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .attention import ACTIVE_DROPOUT
 from .errors import Refusal
 from .graph import aten, substitute
 
@@ -20,9 +19,29 @@ def _split(x: torch.Tensor, sizes: int | Sequence[int], dim: int = 0) -> list[to
 
 
 def _dropout(x: torch.Tensor, probability: float, is_training: bool) -> torch.Tensor:
+    return torch.native_dropout(x, probability, True)[0] if is_training and probability else x
+
+
+def _drop_channels(x: torch.Tensor, probability: float, is_training: bool) -> torch.Tensor:
+    if not is_training or not probability:
+        return x
+    return x * _dropout(x.new_ones(x.shape[:2] + (1,) * (x.dim() - 2)), probability, True)
+
+
+def _alpha_dropout(x: torch.Tensor, probability: float, is_training: bool) -> torch.Tensor:
     if is_training and probability:
-        raise Refusal(ACTIVE_DROPOUT)
+        raise Refusal("alpha dropout is not supported; call .eval() on the module")
     return x
+
+
+def _flat_at_zero(op: Any) -> Callable[..., torch.Tensor]:
+    """A root has no slope at 0, where PyTorch gives norms and deviations a gradient of 0."""
+
+    def decompose(*args: Any, **kwargs: Any) -> torch.Tensor:
+        root: torch.Tensor = decomposition_table[op](*args, **kwargs)
+        return root.masked_fill(root == 0, 0)
+
+    return decompose
 
 
 def _stack(tensors: Sequence[torch.Tensor], dim: int = 0) -> torch.Tensor:
@@ -51,9 +70,10 @@ _OURS: dict[Any, Callable[..., Any]] = {
     ),
     aten.var_mean.correction: _variance_and_mean,
     aten.dropout: _dropout,
-    aten.feature_dropout: _dropout,
-    aten.alpha_dropout: _dropout,
-    aten.feature_alpha_dropout: _dropout,
+    aten.feature_dropout: _drop_channels,
+    aten.alpha_dropout: _alpha_dropout,
+    aten.feature_alpha_dropout: _alpha_dropout,
+    **{op: _flat_at_zero(op) for op in (aten.linalg_vector_norm.default, aten.std.correction)},
 }
 
 

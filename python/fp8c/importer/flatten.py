@@ -14,14 +14,15 @@ import torch
 from torch import fx
 
 from .attention import recover_attention, split_mask
+from .autograd import describe_lost_backward
 from .decompositions import Recorder, find_decomposition, on_meta_device
 from .errors import Place, Refusal
-from .graph import LITERAL, REFUSED, Node, aten, substitute
+from .graph import LITERAL, REFUSED, Node, aten, find_reached, substitute
 from .ops import find_rule
 from .ops.pairs import as_pairs
 from .places import Mark, mark_of
 from .syntax import Type
-from .views import Cell, as_steps, convert
+from .views import Cell, as_steps, convert, write_unseen
 
 
 @dataclass(eq=False)
@@ -48,6 +49,8 @@ class Flattener:
         """The calls of custom ops, in order."""
         self.refused: list[Node] = []
         self.place = Place()
+        self._is_unseen = False
+        """Whether autograd is off for the current op."""
         self._decomposing: list[Any] = []
         self._split_mask = functools.cache(split_mask)
 
@@ -74,8 +77,13 @@ class Flattener:
             return self.run(args[4], args[5:])
         if mark.autocasts and isinstance(op, torch._ops.OpOverload):
             call = self._autocast(call)
+        if mark.function and mark.has_gradients and find_reached(_operands(call)):
+            return self._refuse(call, describe_lost_backward(mark.function))
+        self._is_unseen = not mark.has_gradients
         result = self.apply(call)
-        return result if mark.has_gradients else substitute(result, Traced, self._detach)
+        if mark.has_gradients or (args and result is args[0]):
+            return result
+        return substitute(result, Traced, self._detach)
 
     def _detach(self, x: Traced) -> Any:
         if not x.cell.read().has_gradient:
@@ -151,8 +159,11 @@ class Flattener:
         if torch.Tag.inplace_view in call.op.tags:
             return self._apply(call._replace(op=pure))
         result = self._apply(call._replace(op=pure, example=_blank(call.example)))
+        written = result.cell.read()
+        if self._is_unseen:
+            written = write_unseen(target.cell.read(), written, self.place)
         try:
-            target.cell.write(result.cell.read(), self.place)
+            target.cell.write(written, self.place)
         except Refusal as refusal:
             raise self._unsupported(call) if self._decomposing else refusal from None
         return target
@@ -217,8 +228,7 @@ class Flattener:
         return call._replace(args=substitute(call.args, Traced, cast))
 
     def _refuse(self, call: Call, cause: str) -> Any:
-        used: list[Node] = []
-        substitute([call.args, call.kwargs], Traced, lambda x: used.append(x.cell.read()))
+        used = _operands(call)
         # What follows from a shape that depends on data is no problem of its own.
         is_sequel = any(not each.types for each in used)
         is_static = _is_static(call.example) and call.example is not None
@@ -244,6 +254,12 @@ def _read(x: Traced) -> Node:
     if not node.types:
         raise Refusal("an operand's shape depends on data")
     return node
+
+
+def _operands(call: Call) -> list[Node]:
+    used: list[Node] = []
+    substitute([call.args, call.kwargs], Traced, lambda x: used.append(x.cell.read()))
+    return used
 
 
 def _schema_arguments(op: Any) -> list[Any]:

@@ -92,6 +92,12 @@ def in_order(
     return list(ordered)
 
 
+def find_reached(nodes: Iterable[Node]) -> list[Any]:
+    """The sources that want a gradient, and would get one from `nodes`."""
+    reached = in_order(nodes, lambda node: node.operands if node.has_gradient else ())
+    return [node.args[0] for node in reached if node.op == SOURCE and node.args[0].has_gradient]
+
+
 def evaluate(constant: Node) -> Any:
     """Has PyTorch compute a node that depends on no input, weight or state, on the CPU."""
     values: dict[Node, Any] = {}

@@ -1,8 +1,10 @@
 """What a caller can ask of the importer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,21 @@ class Options:
     schema, tensors as `Value`s. It returns a `Value` or a sequence of them. It may keep state, so
     every call is lowered, in the order of the trace, even if nothing uses its result.
     """
+
+    gradients: bool = False
+    """The program will be differentiated, so its gradients must be PyTorch's too.
+
+    Marks the inputs that require one, and refuses a custom `backward` or a hook that would be lost.
+    """
+
+    frozen: Collection[str] = ()
+    """Parameters that are not trained though they require a gradient, by path in the module."""
+
+    groups: Mapping[str, int] = field(default_factory=dict)
+    """The optimizer's group of each parameter, by path in the module. By default, 0."""
+
+    param_dtype: torch.dtype | None = None
+    """The type that floating parameters and inputs are taken to have. Buffers keep theirs."""
+
+    seed_is_state: bool = False
+    """Makes dropout's seed state that each call advances, instead of an input."""

@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import traceback
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,7 +17,9 @@ from torch._subclasses import FakeTensor, fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils.hooks import RemovableHandle
 
+from .autograd import describe_lost_hook, find_callers
 from .errors import Place, Problem
 
 _KEY = "fp8c"
@@ -60,6 +62,8 @@ class Mark(NamedTuple):
     has_gradients: bool = True
     """False under `torch.no_grad()`."""
     autocasts: bool = False
+    function: type | None = None
+    """The custom `autograd.Function` around the op, if its backward is wanted."""
 
 
 def mark_of(node: fx.Node) -> Mark | None:
@@ -74,12 +78,14 @@ class Observer(TorchFunctionMode):
     so that one trace finds all such places.
     """
 
-    def __init__(self, paths: dict[torch.nn.Module, str]) -> None:
+    def __init__(self, paths: dict[torch.nn.Module, str], wants_gradients: bool) -> None:
         super().__init__()
         self.paths = {id(module): path for module, path in paths.items()}
         self.stand_ins: dict[int, torch.Tensor] = {}
         """By the identity of the module's own tensors."""
         self.problems: list[Problem] = []
+        self.checkpointed: dict[str, None] = {}
+        self._wants_gradients = wants_gradients
         self._has_gradients = True
         self._visits: Counter[Place] = Counter()
 
@@ -90,22 +96,34 @@ class Observer(TorchFunctionMode):
             return func(*args)
         if attribute == "data" and name == "__get__":  # Export loses track of it.
             func = torch.Tensor.detach
+        function, checkpointed = find_callers(inspect.currentframe())
         if func is torch._C._set_grad_enabled:
             # The marks tell. Left to export, one such block costs a third of its time.
-            self._has_gradients = args[0]
+            if not function:  # That restores the mode unseen when it returns.
+                self._has_gradients = args[0]
             with torch._C.DisableTorchFunction():
                 return func(*args)
         place = self.locate(traceback.walk_stack(inspect.currentframe()))
         if attribute == "data" and name == "__set__":
             self.note("assigning to a tensor's .data is not supported; use .copy_()", place)
             return None
+        if name == "register_hook" and self._wants_gradients:
+            self.note(describe_lost_hook("a hook on a tensor's gradient"), place)
+            return RemovableHandle(OrderedDict())
+        if path := self.paths.get(id(checkpointed)):
+            self.checkpointed[path] = None
         if (name in _BRANCHES or name in _READS) and _is_unknown(args):
             self.note(_BRANCH if name in _BRANCHES else _READ, place)
             return self._make_up(name, args[0], place)
         if any(map(_is_real, [*args, *(kwargs or {}).values()])):
             args, kwargs = pytree.tree_map(lambda x: self.stand_in(x, place), (args, kwargs))
         has_gradients = self._has_gradients and not torch.is_inference_mode_enabled()
-        mark = Mark(place, has_gradients, torch._C._is_any_autocast_enabled())
+        mark = Mark(
+            place,
+            has_gradients,
+            torch._C._is_any_autocast_enabled(),
+            function if self._wants_gradients else None,
+        )
         with fx.traceback.annotate({_KEY: mark}):
             return func(*args, **(kwargs or {}))
 

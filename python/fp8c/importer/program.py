@@ -9,12 +9,12 @@ import torch
 from .builder import Builder
 from .computation import Computation
 from .errors import Place, UnsupportedError
-from .graph import LITERAL, SOURCE, in_order
+from .graph import LITERAL, SOURCE, find_reached, in_order
 from .lower import Lowering
 from .names import Names
 from .options import Options
 from .signature import Input, Signature, State, Tensor, Weight
-from .sources import Kind, Source, find_held_tensors, find_inputs
+from .sources import Kind, Source, apply_options, find_held_tensors, find_inputs
 from .syntax import listed, location, string
 from .trace import definition_of, trace
 from .values import Value
@@ -28,10 +28,11 @@ def import_program(
 ) -> tuple[str, Signature]:
     held = find_held_tensors(module)
     sources = [*find_inputs(module, args, kwargs), *held]
+    apply_options(sources, options)
     names = Names(module, held, options.strip_prefix)
-    traced = trace(module, args, kwargs, sources, names.modules)
+    traced = trace(module, args, kwargs, sources, names.modules, options.gradients)
 
-    b = Builder()
+    b = Builder(options.gradients, options.seed_is_state)
     lowering = Lowering(b, options.lowerings, names.layer_in)
     with torch.autocast("cpu", enabled=False):  # The trace has the caller's casts already.
         computation = Computation(module, sources, traced, names, options.lowerings)
@@ -61,12 +62,21 @@ def import_program(
             for source, node in computation.first.items()
             if node.op == LITERAL and node in needed
         ],
+        recompute=list(traced.checkpointed),
+        reaches={
+            name: [names.of(source) for source in find_reached([node])]
+            for name, node in computation.outputs.items()
+            if options.gradients
+        },
     )
     ports = [
-        _add_argument(signature, source, value, names)
+        _add_argument(signature, source, value, names, options.groups)
         for source, value in arguments.items()
         if value.name in used
     ]
+    if b.seed and b.seed.name in used and not options.seed_is_state:
+        signature = replace(signature, seed=Signature.SEED)
+        ports.append((b.seed, f"fp8.input = {string(Signature.SEED)}"))
     ports += [(first, _state(name)) for name, (first, _) in b.states.items()]
     return _function(ports, results, body, b.place), signature
 
@@ -84,18 +94,22 @@ def _declare(computation: Computation, names: Names, lowering: Lowering) -> dict
     return arguments
 
 
-def _add_argument(signature: Signature, source: Source, value: Value, names: Names) -> Port:
+def _add_argument(
+    signature: Signature, source: Source, value: Value, names: Names, groups: Mapping[str, int]
+) -> Port:
     name = names.of(source)
     if source.leaf is not None:
-        signature.inputs.append(Input(name, *_type(value), source.leaf))
-        return value, f"fp8.input = {string(name)}"
-    aliases, frozen = names.aliases(source), not source.tensor.requires_grad
+        signature.inputs.append(Input(name, *_type(value), source.leaf, source.has_gradient))
+        return value, f"fp8.input = {string(name)}" + ", fp8.requires_grad" * source.has_gradient
+    aliases, frozen = names.aliases(source), not source.has_gradient
     signature.weights.append(Weight(name, *_type(value), source.paths[0], aliases, frozen))
     attributes = [f"fp8.param = {string(name)}"]
     if aliases:
         attributes.append(f"fp8.aliases = [{listed(map(string, aliases))}]")
     if frozen:
         attributes.append("fp8.frozen")
+    elif group := next((groups[path] for path in source.paths if path in groups), 0):
+        attributes.append(f"fp8.group = {group}")
     return value, listed(attributes)
 
 
@@ -105,7 +119,8 @@ def _results(b: Builder, outputs: dict[str, Value], are_whole: bool) -> list[Por
     results = []
     for name, value in outputs.items():
         whole = f", fp8.sharding = #fp8.sharding<[{listed(['{}'] * value.rank)}]>"
-        results.append((value, f"fp8.output = {string(name)}{whole if are_whole else ''}"))
+        fault = ", fp8.fault" * (name == Signature.CHECKS and b.wants_gradients)
+        results.append((value, f"fp8.output = {string(name)}{fault}{whole if are_whole else ''}"))
     return results + [(last, _state(name)) for name, (_, last) in b.states.items()]
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import torch
@@ -32,6 +32,7 @@ class Tensor:
 class Input(Tensor):
     leaf: int
     """Its index in `flatten_arguments`."""
+    requires_grad: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,15 @@ class Signature:
     """If there are any, the output `CHECKS` holds a bool for each: true if it failed."""
     constants: list[str]
     """Paths of the non-persistent buffers and tensor attributes whose values are in the program."""
+    seed: str | None = None
+    """If dropout is active, the i64 scalar input that decides its masks. It is not in `inputs`."""
+    recompute: list[str] = field(default_factory=list)
+    """The modules that ran under `torch.utils.checkpoint`, as `--recompute` names them."""
+    reaches: dict[str, list[str]] = field(default_factory=dict)
+    """With `Options.gradients`: the inputs and weights that each output's gradient may reach."""
 
     CHECKS = "out_of_range"
+    SEED = "dropout.seed"
 
     def rebuild(self, outputs: Mapping[str, torch.Tensor]) -> Any:
         """What the module would have returned, given the program's outputs by name."""
@@ -100,4 +108,7 @@ class Signature:
             result=data["result"],
             checks=[Check(each["message"], Place(**each["place"])) for each in data["checks"]],
             constants=data["constants"],
+            seed=data["seed"],
+            recompute=data["recompute"],
+            reaches=data["reaches"],
         )

@@ -12,6 +12,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .errors import Place, Problem, UnsupportedError
+from .options import Options
+from .syntax import Type
 
 _CONTAINERS = (dict, OrderedDict, list, set)
 
@@ -34,6 +36,26 @@ class Source:
     """An input's index among the leaves of the arguments."""
     slots: list[tuple[torch.nn.Module, str]] = field(default_factory=list)
     """The modules that hold the tensor, each with its attribute."""
+    cast: torch.dtype | None = None
+    """The type that it is traced in, if not its own."""
+    has_gradient: bool = False
+
+    @property
+    def type(self) -> Type:
+        return Type(tuple(self.tensor.shape), self.cast or self.tensor.dtype)
+
+
+def apply_options(sources: Sequence[Source], options: Options) -> None:
+    parameters = {path for each in sources if each.kind is Kind.PARAMETER for path in each.paths}
+    frozen = set(options.frozen)
+    if unknown := sorted({*frozen, *options.groups} - parameters):
+        raise ValueError(f"the module has no parameter '{unknown[0]}'")
+    for each in sources:
+        is_input = each.kind is Kind.INPUT
+        is_wanted = options.gradients if is_input else frozen.isdisjoint(each.paths)
+        each.has_gradient = is_wanted and each.tensor.requires_grad
+        if (is_input or each.kind is Kind.PARAMETER) and each.tensor.is_floating_point():
+            each.cast = options.param_dtype
 
 
 def find_inputs(

@@ -14,6 +14,7 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from .autograd import find_backward_hooks, without_checkpoints
 from .errors import Place, Problem, Refusal, UnsupportedError
 from .places import Observer, keeping_places
 from .results import Tree, describe, is_key_value_cache
@@ -29,6 +30,8 @@ class Trace:
     assigned: list[Source] = field(default_factory=list)
     result: Tree = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    checkpointed: dict[str, None] = field(default_factory=dict)
+    """The modules that ran under `torch.utils.checkpoint`, in order."""
 
 
 class _Wrapper(torch.nn.Module):
@@ -46,11 +49,14 @@ def trace(
     kwargs: Mapping[str, Any],
     sources: Sequence[Source],
     paths: dict[torch.nn.Module, str],
+    wants_gradients: bool,
 ) -> Trace:
     leaves, structure = flatten_arguments(args, kwargs)
-    observer = Observer(paths)
-    traced = Trace(problems=observer.problems)
+    observer = Observer(paths, wants_gradients)
+    traced = Trace(problems=observer.problems, checkpointed=observer.checkpointed)
     _check_arguments(module, leaves)
+    if wants_gradients and any(each.has_gradient for each in sources):
+        traced.problems += find_backward_hooks(paths)
 
     def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         given = dict(zip(sources, tensors, strict=True))
@@ -91,7 +97,7 @@ def trace(
             return []
 
     wrapper = _Wrapper(run_as_far_as_possible)
-    with torch.inference_mode(False), torch.enable_grad(), keeping_places():
+    with torch.inference_mode(False), torch.enable_grad(), keeping_places(), without_checkpoints():
         traced.program = torch.export.export(wrapper, (_stand_ins(sources),), strict=False)
     return traced
 
@@ -126,5 +132,5 @@ def _stand_ins(sources: Sequence[Source]) -> list[torch.Tensor]:
     devices = [each.tensor.device for each in sources if not each.tensor.is_meta]
     device = devices[0] if devices else torch.device("cpu")
     mode = FakeTensorMode()
-    blanks = [torch.empty(x.tensor.shape, dtype=x.tensor.dtype, device="meta") for x in sources]
+    blanks = [torch.empty(x.type.shape, dtype=x.type.dtype, device="meta") for x in sources]
     return [FakeTensor(mode, each, device) for each in blanks]

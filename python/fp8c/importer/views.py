@@ -16,12 +16,13 @@ from typing import Any
 import torch
 
 from .errors import Place, Refusal
-from .graph import Node, aten
+from .graph import Node, aten, find_reached
 from .layout import replaced
 from .syntax import Type
 
 VIEW, PERMUTE, EXPAND = aten.view.default, aten.permute.default, aten.expand.default
 SLICE, DETACH = aten.slice.Tensor, aten.detach.default
+STRAIGHT_THROUGH = "straight through"
 
 _RESHAPES = {
     *(aten.view.default, aten._unsafe_view, aten.reshape, aten.flatten, aten.unflatten),
@@ -84,6 +85,17 @@ def as_steps(op: Any, x: Node, args: Sequence[Any], result: Type, place: Place) 
     return None
 
 
+def write_unseen(old: Node, new: Node, place: Place) -> Node:
+    """What a write leaves that autograd does not see: `new`, with the gradient going to `old`."""
+    if new.has_gradient:
+        new = new.derive(DETACH, shape=new.shape, place=place)
+    return (
+        old.derive(STRAIGHT_THROUGH, new, shape=old.shape, place=place)
+        if find_reached([old])
+        else new
+    )
+
+
 def _undo(step: Node, whole: Node, part: Node, place: Place) -> Node:
     """`whole`, changed so that `step` of it gives `part`."""
     if step.op is VIEW:
@@ -94,7 +106,7 @@ def _undo(step: Node, whole: Node, part: Node, place: Place) -> Node:
         scatter = aten.slice_scatter.default
         return whole.derive(scatter, part, *step.args[1:], shape=whole.shape, place=place)
     if step.op is DETACH:
-        return part
+        return write_unseen(whole, part, place)
     raise Refusal(f"writing in place through {step.op.overloadpacket} is not supported")
 
 

@@ -95,6 +95,7 @@ class Program : public detail::Handle<fp8rt_program, fp8rt_program_free> {
 public:
   struct Tensor : fp8rt_tensor_info {
     fp8rt_role role;
+    bool trained;
   };
 
   explicit Program(const std::string &path)
@@ -117,7 +118,12 @@ public:
   Tensor tensor(uint32_t index) const {
     Tensor tensor{};
     check(fp8rt_program_tensor(get(), index, &tensor, &tensor.role));
+    tensor.trained = detail::call<int>(fp8rt_program_is_trained, get(), index);
     return tensor;
+  }
+
+  const char *optimizer() const {
+    return detail::call<const char *>(fp8rt_program_optimizer, get());
   }
 
   std::vector<const char *> aliases(uint32_t tensor) const {
@@ -160,6 +166,10 @@ public:
     check(fp8rt_session_reset_state(get(), values.get()));
   }
 
+  void writeState(const Tensors &values) {
+    check(fp8rt_session_write_state(get(), values.get()));
+  }
+
   fp8rt_memory_use memory() const {
     return detail::call<fp8rt_memory_use>(fp8rt_session_memory, get());
   }
@@ -188,6 +198,10 @@ public:
 
   void read(uint32_t tensor, std::span<std::byte> data) {
     check(fp8rt_session_read(get(), tensor, data.data(), data.size()));
+  }
+
+  void gather(uint32_t tensor, std::span<std::byte> data) {
+    check(fp8rt_session_gather(get(), tensor, data.data(), data.size()));
   }
 
   void readLocal(uint32_t tensor, const fp8rt_buffer &into) {

@@ -189,6 +189,14 @@ FP8RT_CHECKED fp8rt_status fp8rt_program_tensor(const fp8rt_program *program,
                                                 fp8rt_tensor_info *info,
                                                 fp8rt_role *role);
 
+/** Gives 1 for state or an input that is one of the model's weights. */
+FP8RT_CHECKED fp8rt_status fp8rt_program_is_trained(
+    const fp8rt_program *program, uint32_t tensor, int *trained);
+
+/** Such as "adamw" if a call takes a training step, and otherwise NULL. */
+FP8RT_CHECKED fp8rt_status fp8rt_program_optimizer(const fp8rt_program *program,
+                                                   const char **name);
+
 /** The other names under which a weight is looked for, in order. `alias` is
  * NULL for an `index` past the last. */
 FP8RT_CHECKED fp8rt_status fp8rt_program_alias(const fp8rt_program *program,
@@ -261,7 +269,8 @@ typedef struct fp8rt_session_options {
  * handle in the rule for threads. */
 typedef struct fp8rt_session fp8rt_session;
 
-/** Waits for the other ranks, and checks that they hold the same program.
+/** Waits for the other ranks, and checks that they hold the same program, or
+ * under --per-replica one with the same collectives over dp.
  * `options` may be NULL. */
 FP8RT_CHECKED fp8rt_status fp8rt_session_create(
     const fp8rt_program *program, const fp8rt_session_options *options,
@@ -278,7 +287,8 @@ FP8RT_API void fp8rt_session_free(fp8rt_session *session);
 
 /** Copies in weights and state by name, and prepares them. Call it once, before
  * the functions below. f16, bf16, f32 and f64 are converted to one another;
- * state that is absent starts as zeros. NULL is the empty set.
+ * state that is absent starts as zeros, but a trained weight must be there.
+ * NULL is the empty set.
  *
  * What the family already holds is not looked for. If a weight is needed again,
  * it must have the value that it had then. */
@@ -289,9 +299,13 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_load(fp8rt_session *session,
 FP8RT_CHECKED fp8rt_status fp8rt_session_reload(fp8rt_session *session,
                                                 const fp8rt_tensors *weights);
 
-/** Sets the program's state from `values`, and to zeros where they lack it. */
+/** Sets all of the program's state from `values`, as a first load does. */
 FP8RT_CHECKED fp8rt_status
 fp8rt_session_reset_state(fp8rt_session *session, const fp8rt_tensors *values);
+
+/** Sets the state that `values` name, and leaves the rest. */
+FP8RT_CHECKED fp8rt_status
+fp8rt_session_write_state(fp8rt_session *session, const fp8rt_tensors *values);
 
 /** Bytes, for the whole family in this process. */
 typedef struct fp8rt_memory_use {
@@ -347,6 +361,11 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_run(fp8rt_session *session,
 FP8RT_CHECKED fp8rt_status fp8rt_session_read(fp8rt_session *session,
                                               uint32_t tensor, void *data,
                                               size_t bytes);
+
+/** The same, but every process receives it. */
+FP8RT_CHECKED fp8rt_status fp8rt_session_gather(fp8rt_session *session,
+                                                uint32_t tensor, void *data,
+                                                size_t bytes);
 
 /** Copies an output or state into a buffer of its local shape. The other
  * processes take no part. */

@@ -1,4 +1,5 @@
 // RUN: fp8-opt %s --fp8-expand-attention --mlir-print-local-scope | FileCheck %s
+// RUN: fp8-opt %s --fp8-expand-attention=forward=false | FileCheck %s --check-prefix=ONLY-GRADIENTS
 
 !q = tensor<2x4x6x8xbf16>
 !k = tensor<2x5x2x8xbf16>
@@ -26,4 +27,17 @@ func.func @grouped(%q: !q, %k: !k, %v: !k) -> !q {
 func.func @padded(%q: !q, %k: !k, %real: tensor<2x1x1x5xi1>) -> !q {
   %y = fp8.attention %q, %k, %k mask %real {scale = 0.5 : f32} : (!q, !k, !k, tensor<2x1x1x5xi1>) -> !q
   return %y : !q
+}
+
+// The keys' gradients sum over the queries of a whole group.
+// CHECK-LABEL: @gradients
+// CHECK: math.exp
+// CHECK: linalg.generic {{.*}} ins({{.*}} : tensor<2x2x3x4x5xbf16>, tensor<2x4x2x3x8xbf16>) outs(%{{.*}} : tensor<2x5x2x8xf32>)
+// CHECK: linalg.generic {{.*}} ins(%{{.*}}, %arg1 : tensor<2x2x3x4x5xbf16>, {{.*}} outs(%{{.*}} : tensor<2x4x2x3x8xf32>)
+// CHECK-NOT: fp8.attention_grad
+// ONLY-GRADIENTS: fp8.attention %
+// ONLY-GRADIENTS-NOT: fp8.attention_grad
+func.func @gradients(%q: !q, %k: !k, %v: !k, %g: !q) -> (!q, !k, !k) {
+  %d:3 = fp8.attention_grad %g of %q, %k, %v {scale = 0.5 : f32} : (!q, !k, !k, !q) -> (!q, !k, !k)
+  return %d#0, %d#1, %d#2 : !q, !k, !k
 }

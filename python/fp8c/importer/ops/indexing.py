@@ -68,11 +68,20 @@ def _read(b: Builder, x: Value, indices: dict[int, Value], first: int) -> Value:
 
 
 @rule(aten.embedding)
-def embedding(b: Builder, table: Value, ids: Value, *_: Any) -> Value:
+def embedding(
+    b: Builder, table: Value, ids: Value, padding: int, scales_by_count: bool, _sparse: bool
+) -> Value:
+    if b.wants_gradients and scales_by_count:
+        raise Refusal("an embedding's scale_grad_by_freq is not supported")
     check_range(b, ids, range(table.shape[0]), "an embedding's index")
     if not table.layer or table.dtype not in LAYER_TYPES:
-        return _read(b, table, {0: ids}, 0)
-    return b.embedding(table.layer, table, ids)
+        rows = _read(b, table, {0: ids}, 0)
+    else:
+        rows = b.embedding(table.layer, table, ids)
+    if padding < 0 or not b.wants_gradients:
+        return rows
+    ids = b.reshape(ids, (*ids.shape, 1))
+    return b.map(lambda i, fixed, x: i.eq(padding).select(fixed, x), ids, b.detach(rows), rows)
 
 
 @rule(aten.index_select)

@@ -1,5 +1,6 @@
 """Norms, softmax, attention and losses."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..scalars import Scalar
 from ..syntax import wide
 from ..values import MAXIMUM, SUM, Value
 from .indexing import check_range
-from .products import LAYER_TYPES, require_one_dtype
+from .products import LAYER_TYPES, contract, require_one_dtype
 from .reductions import average, reduced_dims, widen
 from .table import aten, rule
 
@@ -72,9 +73,61 @@ def log_softmax(b: Builder, x: Value, dim: int, _dtype: Any = None) -> Value:
     return b.map(Scalar.__sub__, shifted, b.map(lambda total: total.math("log"), total))
 
 
+@rule(aten.native_dropout)
+def dropout(b: Builder, x: Value, rate: float, is_training: bool | None) -> tuple[Value, Value]:
+    rate = 0 if is_training is False else rate
+    kept, gains = b.dropout(rate, x, b.full(x.shape, 1, x.dtype))
+    return kept, b.cast(gains, torch.bool)
+
+
+def _attention_with_dropout(
+    b: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    rate: float,
+    scale: float,
+    **band: Any,
+) -> Value:
+    """`fp8.attention` has no weights to drop, so this spells them out."""
+
+    def repeat_heads(x: Value) -> Value:
+        batch, heads, *rest = x.shape
+        x = b.reshape(x, (batch, heads, 1, *rest))
+        x = b.broadcast(x, (batch, heads, q.shape[1] // heads, *rest))
+        return b.reshape(x, (*q.shape[:2], *rest))
+
+    def hide(is_seen: Value, scores: Value) -> Value:
+        return b.map(lambda is_seen, x: is_seen.select(x, -math.inf), is_seen, scores)
+
+    scores = contract(b, [(q, "bhqd"), (repeat_heads(k), "bhkd")], "bhqk")
+    scores = b.map(lambda x: x * scale, scores)
+    if mask and mask.dtype == torch.bool:
+        scores = hide(mask, scores)
+    elif mask:
+        scores = b.map(lambda x, bias: x + bias.to(x.dtype), scores, mask)
+    if band["causal"]:
+        queries, keys = b.iota(scores.shape, 2), b.iota(scores.shape, 3)
+        ages = b.map(lambda query, key: query + band["offset"] - key, queries, keys)
+        window = band["window"] or torch.iinfo(torch.int64).max
+        scores = hide(b.map(lambda age: (age >= 0) & (age < window), ages), scores)
+
+    # A query that sees no key gives zeros.
+    top = b.detach(b.reduce(MAXIMUM, scores, [3]))
+    powers = b.map(lambda x, top: (x - top.eq(-math.inf).select(0, top)).math("exp"), scores, top)
+    total = b.map(lambda total: total.eq(0).select(1, total), b.reduce(SUM, powers, [3]))
+    [weights] = b.dropout(rate, b.map(Scalar.__truediv__, powers, total))
+    return contract(b, [(weights, "bhqk"), (repeat_heads(v), "bhkd")], "bhqd")
+
+
 @rule(ATTENTION)
-def attention(b: Builder, q: Value, k: Value, v: Value, mask: Value | None, **band: Any) -> Value:
+def attention(
+    b: Builder, q: Value, k: Value, v: Value, mask: Value | None, dropout: float, **band: Any
+) -> Value:
     require_one_dtype(b, q, k, v)
+    if dropout:
+        return _attention_with_dropout(b, q, k, v, mask, dropout, **band)
     dtype = q.dtype
     if dtype not in LAYER_TYPES:
         raise Refusal(f"attention in {dtype} is not supported")

@@ -75,8 +75,12 @@ def _gelu(x: Scalar, approximate: str = "none") -> Scalar:
 
 
 def _clamp(x: Scalar, low: Operand | None = None, high: Operand | None = None) -> Scalar:
-    x = x if low is None else x.maximum(low)
-    return x if high is None else x.minimum(high)
+    """By choices, since an element at its bound keeps all of its gradient."""
+    for bound, is_beyond in (low, operator.lt), (high, operator.gt):
+        if bound is not None:
+            bound = x.like(bound)
+            x = (is_beyond(x, bound) | bound.ne(bound)).select(bound, x)
+    return x
 
 
 def _has_other_sign(rest: Scalar, divisor: Operand) -> Scalar:
@@ -160,14 +164,15 @@ FORMULAS: dict[Any, Formula] = {
     aten.maximum: Scalar.maximum,
     aten.minimum: Scalar.minimum,
     aten.clamp: _clamp,
-    aten.clamp_min: Scalar.maximum,
-    aten.clamp_max: Scalar.minimum,
+    aten.clamp_min: _clamp,
+    aten.clamp_max: lambda x, high: _clamp(x, None, high),
     aten.floor: _rounding("floor"),
     aten.ceil: _rounding("ceil"),
     aten.trunc: _rounding("trunc"),
     aten.round.default: _rounding("roundeven"),
     # Activations
     aten.relu: lambda x: x.maximum(0),
+    aten.hardtanh: lambda x, low, high: x.maximum(low).minimum(high),
     aten.sigmoid: _sigmoid,
     aten.silu: lambda x: x / (1 + (-x).math("exp")),
     aten.gelu: _gelu,

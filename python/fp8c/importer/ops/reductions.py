@@ -104,8 +104,19 @@ def _find(b: Builder, fold: Fold, x: Value, dim: int | None) -> tuple[Value, Val
     return best, b.map(lambda index: -index, maximum(b, negated, dim))
 
 
-rule(aten.max.dim)(lambda b, x, dim, _keepdim: _find(b, MAXIMUM, x, dim))
-rule(aten.min.dim)(lambda b, x, dim, _keepdim: _find(b, MINIMUM, x, dim))
+def _pick(b: Builder, fold: Fold, x: Value, dim: int) -> tuple[Value, Value]:
+    """The same, but only the element at that index gets a gradient, and not all that tie."""
+    best, index = _find(b, fold, x, dim)
+    if b.wants_gradients and x.rank and x.dtype.is_floating_point:
+        alone = b.map(
+            lambda x, i, found: i.eq(found).select(x, 0), widen(b, x), b.iota(x.shape, dim), index
+        )
+        best = b.reduce(SUM, alone, reduced_dims(x, dim))
+    return best, index
+
+
+rule(aten.max.dim)(lambda b, x, dim, _keepdim: _pick(b, MAXIMUM, x, dim))
+rule(aten.min.dim)(lambda b, x, dim, _keepdim: _pick(b, MINIMUM, x, dim))
 rule(aten.argmax)(lambda b, x, dim, _keepdim: _find(b, MAXIMUM, x, dim)[1])
 rule(aten.argmin)(lambda b, x, dim, _keepdim: _find(b, MINIMUM, x, dim)[1])
 

@@ -14,6 +14,7 @@ from ..errors import Refusal
 from ..scalars import Body, Scalar
 from ..syntax import Number
 from ..values import Value
+from ..views import STRAIGHT_THROUGH
 from .table import aten, rule
 
 rule(aten.view.default)(Builder.reshape)
@@ -28,6 +29,15 @@ def permute(b: Builder, x: Value, order: Sequence[int]) -> Value:
 @rule(aten.detach)
 def detach(b: Builder, x: Value) -> Value:
     return replace(b.detach(x), layer=x.layer)
+
+
+@rule(STRAIGHT_THROUGH)
+def straight_through(b: Builder, old: Value, new: Value) -> Value:
+    def add_nothing(old: Scalar, fixed: Scalar, new: Scalar) -> Scalar:
+        nothing = fixed - old
+        return new - nothing.eq(0).select(nothing, 0)
+
+    return b.map(add_nothing, old, b.detach(old), new) if b.wants_gradients else new
 
 
 @rule(aten._to_copy)

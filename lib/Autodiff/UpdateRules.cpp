@@ -1,0 +1,138 @@
+//===- UpdateRules.cpp - PyTorch's SGD, Adam and AdamW --------------------===//
+
+#include "Autodiff/UpdateRules.h"
+
+namespace mlir::fp8 {
+namespace {
+
+/// A scalar, with arithmetic that emits ops.
+struct Number {
+  LocBuilder *b;
+  Value value;
+
+  operator Value() const { return value; }
+  Number constant(double number) const {
+    return {b, arith::ConstantOp::create(
+                   *b, b->getFloatAttr(value.getType(), number))};
+  }
+  template <typename Op, typename... Others>
+  Number apply(Others... others) const {
+    return {b, Op::create(*b, value, others.value...)};
+  }
+  Number operator+(Number rhs) const { return apply<arith::AddFOp>(rhs); }
+  Number operator-(Number rhs) const { return apply<arith::SubFOp>(rhs); }
+  Number operator*(Number rhs) const { return apply<arith::MulFOp>(rhs); }
+  Number operator/(Number rhs) const { return apply<arith::DivFOp>(rhs); }
+  Number complement() const { return constant(1) - *this; }
+  Number ifZero(Number then, Number otherwise) const {
+    Value isZero = arith::CmpFOp::create(*b, arith::CmpFPredicate::OEQ, value,
+                                         constant(0));
+    return {b,
+            arith::SelectOp::create(*b, isZero, then.value, otherwise.value)};
+  }
+};
+
+template <size_t Count>
+std::array<Number, Count> unpack(LocBuilder &b, ValueRange values) {
+  std::array<Number, Count> numbers;
+  for (auto [number, value] : llvm::zip(numbers, values))
+    number = {&b, value};
+  return numbers;
+}
+
+SmallVector<Value> deriveSgd(LocBuilder &, ValueRange settings, ValueRange) {
+  return settings;
+}
+
+SmallVector<Value> updateSgd(LocBuilder &b, ValueRange factors,
+                             ValueRange element) {
+  auto [rate, decay] = unpack<2>(b, factors);
+  auto [gradient, weight] = unpack<2>(b, element);
+  Number decayed = gradient + decay * weight;
+  return {weight - rate * decayed};
+}
+
+/// The first step's buffer is its gradient, and so is every step's in a group
+/// without momentum.
+SmallVector<Value> deriveMomentum(LocBuilder &b, ValueRange settings,
+                                  ValueRange step) {
+  auto [rate, decay, momentum, dampening, nesterov] = unpack<5>(b, settings);
+  Number memory = Number{&b, step.front()}.complement().ifZero(
+      momentum.constant(0), momentum);
+  Number gain = memory.ifZero(memory.constant(1), dampening.complement());
+  return {rate, decay, memory, gain, momentum, nesterov};
+}
+
+SmallVector<Value> updateMomentum(LocBuilder &b, ValueRange factors,
+                                  ValueRange element) {
+  auto [rate, decay, memory, gain, momentum, nesterov] = unpack<6>(b, factors);
+  auto [gradient, weight, buffer] = unpack<3>(b, element);
+  Number decayed = gradient + decay * weight;
+  Number kept = memory * buffer;
+  Number next = kept + gain * decayed;
+  return {weight - rate * nesterov.ifZero(next, decayed + momentum * next),
+          next};
+}
+
+/// AdamW shrinks the weight, where Adam adds it to the gradient.
+template <bool IsDecoupled>
+SmallVector<Value> deriveAdam(LocBuilder &b, ValueRange settings,
+                              ValueRange step) {
+  auto [rate, decay, beta1, beta2, epsilon] = unpack<5>(b, settings);
+  auto getCorrection = [&](Number beta) {
+    return beta.apply<math::PowFOp>(Number{&b, step.front()}).complement();
+  };
+  return {rate / getCorrection(beta1),
+          IsDecoupled ? (rate * decay).complement() : decay,
+          beta1.complement(),
+          beta2,
+          beta2.complement(),
+          getCorrection(beta2).template apply<math::RsqrtOp>(),
+          epsilon};
+}
+
+template <bool IsDecoupled>
+SmallVector<Value> updateAdam(LocBuilder &b, ValueRange factors,
+                              ValueRange element) {
+  auto [rate, decay, gain1, beta2, gain2, unbias, epsilon] =
+      unpack<7>(b, factors);
+  auto [gradient, weight, mean, square] = unpack<4>(b, element);
+  if (IsDecoupled)
+    weight = weight * decay;
+  else
+    gradient = gradient + decay * weight;
+  mean = mean + gain1 * (gradient - mean);
+  square = beta2 * square;
+  square = square + gain2 * gradient * gradient;
+  Number spread = square.template apply<math::SqrtOp>() * unbias + epsilon;
+  return {weight - rate * mean / spread, mean, square};
+}
+
+constexpr StringLiteral kSgdSettings[] = {"lr", "weight_decay"};
+constexpr StringLiteral kMomentumSettings[] = {"lr", "weight_decay", "momentum",
+                                               "dampening", "nesterov"};
+constexpr StringLiteral kAdamSettings[] = {"lr", "weight_decay", "beta1",
+                                           "beta2", "eps"};
+constexpr StringLiteral kBuffer[] = {"momentum_buffer"};
+constexpr StringLiteral kAverages[] = {"exp_avg", "exp_avg_sq"};
+
+constexpr UpdateRule kUpdateRules[] = {
+    {"sgd", kSgdSettings, {}, deriveSgd, updateSgd},
+    {"momentum", kMomentumSettings, kBuffer, deriveMomentum, updateMomentum},
+    {"adam", kAdamSettings, kAverages, deriveAdam<false>, updateAdam<false>},
+    {"adamw", kAdamSettings, kAverages, deriveAdam<true>, updateAdam<true>},
+};
+
+} // namespace
+
+const UpdateRule *findUpdateRule(StringRef name, Location loc) {
+  for (const UpdateRule &rule : kUpdateRules)
+    if (rule.name == name)
+      return &rule;
+  emitError(loc) << "unknown optimizer '" << name
+                 << "'; a program can hold sgd, momentum, adam or adamw. For "
+                    "any other, use --backward, or fp8c.compile";
+  return nullptr;
+}
+
+} // namespace mlir::fp8

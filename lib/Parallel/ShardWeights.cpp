@@ -1,0 +1,190 @@
+//===- ShardWeights.cpp - Stores a training program's weights over dp -----===//
+//
+// Propagation has said how each tensor is spread while it is computed with. The
+// weights now get one more split, over dp, which all that is made from weights
+// alone inherits: their amaxes, and their codes. Where the model reads such a
+// tensor, it is resharded back. So what travels is float8, and the backward
+// pass, which reads it through a barrier, gathers it anew.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Parallel/Layout.h"
+#include "fp8/Dialect/Analysis.h"
+#include "fp8/Dialect/Builders.h"
+#include "fp8/Passes.h"
+
+namespace mlir::fp8 {
+
+#define GEN_PASS_DEF_SHARDWEIGHTS
+#include "fp8/Passes.h.inc"
+
+namespace {
+
+/// A gather starts this many products before the op that needs it.
+constexpr int kProductsAhead = 2;
+
+class WeightSharder {
+public:
+  WeightSharder(func::FuncOp func, bool fsdp, bool perReplica)
+      : func(func), mesh(Mesh::of(func)),
+        dp(StringAttr::get(func.getContext(), "dp")), fsdp(fsdp),
+        perReplica(perReplica), weights(findWeightValues(func)),
+        updates(findDependents(func, llvm::IsaPred<GradientOp>)) {}
+
+  void run() {
+    SmallVector<Value> values(func.getArguments());
+    for (Operation &op : func.front())
+      llvm::append_range(values, op.getResults());
+    for (Value value : values)
+      if (weights.contains(value))
+        gatherForModel(value);
+
+    for (BlockArgument argument : func.getArguments())
+      if (weights.contains(argument))
+        store(argument);
+    forgetUpdatedShardings();
+    if (perReplica)
+      llvm::for_each(func.getOps<GradientOp>(),
+                     [&](GradientOp op) { average(op); });
+  }
+
+private:
+  /// Whether `user` should run on the shards of `value`. All ranks need all
+  /// scales, and nothing should travel wider than it is stored.
+  bool runsOnShards(Operation *user, Value value) const {
+    if (isa<ReshardOp>(user) || updates.contains(user))
+      return true;
+    auto getWidth = [](Value tensor) {
+      return getElementBytes(getElementTypeOrSelf(tensor));
+    };
+    return user->getNumResults() > 0 && weights.contains(user->getResult(0)) &&
+           !value.getDefiningOp<AmaxOp>() &&
+           (isa<AmaxOp>(user) ||
+            getWidth(user->getResult(0)) <= getWidth(value));
+  }
+
+  void gatherForModel(Value value) {
+    SmallVector<OpOperand *> uses;
+    Operation *first = nullptr;
+    for (OpOperand &use : value.getUses()) {
+      Operation *user = func.front().findAncestorOpInBlock(*use.getOwner());
+      if (runsOnShards(user, value))
+        continue;
+      uses.push_back(&use);
+      if (!first || user->isBeforeInBlock(first))
+        first = user;
+    }
+    if (!first)
+      return;
+
+    OpBuilder b(first);
+    auto gather = ReshardOp::create(
+        b, first->getLoc(), value, getRecordedSharding(value).withoutPartial());
+    for (OpOperand *use : uses)
+      use->set(gather);
+    prefetch(gather);
+  }
+
+  static void prefetch(Operation *gather) {
+    Operation *anchor = nullptr;
+    int passed = 0;
+    for (Operation *op = gather; op && passed < kProductsAhead;
+         op = op->getPrevNode())
+      if (isa<ProductOpInterface>(op)) {
+        anchor = op;
+        ++passed;
+      }
+    if (!anchor || gather->getOperand(0).getDefiningOp() == anchor)
+      return;
+    hoistOperands(gather, anchor);
+    gather->moveBefore(anchor);
+  }
+
+  /// A host's shards know nothing of the plan.
+  void store(BlockArgument weight) {
+    ArrayRef<int64_t> shape = getShape(weight);
+    SmallVector<Split> splits;
+    if (perReplica)
+      changeRole(weight, Role::Input);
+    else
+      splits.append(llvm::to_vector(getRecordedSharding(weight).getSplits()));
+
+    bool isSplit = llvm::any_of(
+        splits, [&](const Split &split) { return split.axis == dp; });
+    if (fsdp && mesh.getSize(dp) > 1 && !shape.empty() && !isSplit) {
+      int64_t extent = shape.front();
+      for (const Split &outer : splits)
+        if (outer.dim == 0)
+          extent = std::min(extent, outer.chunk);
+      splits.push_back({0, dp, getEvenChunk(extent, mesh.getSize(dp))});
+    }
+    func.setArgAttr(weight.getArgNumber(), attr::kSharding,
+                    ShardingAttr::get(func.getContext(), shape.size(), splits));
+  }
+
+  /// Lets gradients and the optimizer's state follow the weights anew.
+  void forgetUpdatedShardings() {
+    StringAttr sharding = StringAttr::get(func.getContext(), attr::kSharding);
+    for (OpOperand &result : func.front().getTerminator()->getOpOperands()) {
+      if (!updates.contains(result.get().getDefiningOp()))
+        continue;
+      func.removeResultAttr(result.getOperandNumber(), sharding);
+      BlockArgument state =
+          findOldState(func, getResultPort(func, result.getOperandNumber()));
+      if (state && !weights.contains(state))
+        func.removeArgAttr(state.getArgNumber(), sharding);
+    }
+  }
+
+  void average(GradientOp op) {
+    int64_t replicas = mesh.getSize(dp);
+    if (replicas == 1)
+      return;
+    op.setPerReplica(true);
+    LocBuilder b(op.getLoc(), op->getNextNode());
+    Value mean = createMap(
+        b, op.getType(), {op.getResult()}, [&](LocBuilder &b, ValueRange in) {
+          Type type = in[0].getType();
+          Type wide = type.isF64() ? type : b.getF32Type();
+          Value count = arith::ConstantOp::create(
+              b, b.getFloatAttr(wide, static_cast<double>(replicas)));
+          Value sum = convertFloat(b, in[0], wide);
+          return convertFloat(b, arith::DivFOp::create(b, sum, count), type);
+        });
+    op.getResult().replaceAllUsesExcept(mean, mean.getDefiningOp());
+  }
+
+  func::FuncOp func;
+  Mesh mesh;
+  StringAttr dp;
+  bool fsdp, perReplica;
+  DenseSet<Value> weights;
+  DenseSet<Operation *> updates;
+};
+
+struct ShardWeights : impl::ShardWeightsBase<ShardWeights> {
+  using ShardWeightsBase::ShardWeightsBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto funcs = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                        std::not_fn(isLocal));
+    bool trains = llvm::any_of(funcs, [](func::FuncOp func) {
+      return llvm::any_of(getPorts(func), [](const Port &port) {
+        return port.isWeight && port.role != Role::Param;
+      });
+    });
+    if (!perReplica && !(trains && fsdp && Mesh::of(module).getSize("dp") > 1))
+      return;
+    if (perReplica)
+      module->setAttr(attr::kPerReplica, UnitAttr::get(&getContext()));
+    for (func::FuncOp func : funcs) {
+      if (failed(checkPropagated(func)))
+        return signalPassFailure();
+      WeightSharder(func, fsdp, perReplica).run();
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::fp8

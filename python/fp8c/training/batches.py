@@ -1,0 +1,78 @@
+"""Under torch.distributed each process has a part of the batch, and programs are for all of it."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from .._fingerprint import Fingerprint
+from .._ranks import Ranks
+
+_T = TypeVar("_T")
+
+Rows = tuple[tuple[int, ...] | None, ...]
+"""For each leaf of a call, the rows of each replica; or None if the leaf is the same in all."""
+
+
+class Replicas:
+    """All processes make the same calls, and all get the same errors."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        peers = sorted(ranks.peers)
+        # Shapes are on the host, and sending them through a GPU would make each step wait for it.
+        is_usable = len(peers) == dist.get_world_size() and "gloo" in dist.get_backend()
+        self._group = (
+            dist.group.WORLD
+            if is_usable
+            else dist.new_group(peers, backend="gloo", use_local_synchronization=True)
+        )
+
+    def exchange(self, value: _T) -> list[_T]:
+        """Each rank's, in the order of the mesh."""
+        peers = self._ranks.peers
+        values = [value] * len(peers)
+        dist.all_gather_object(values, value, self._group)
+        by_process = dict(zip(sorted(peers), values, strict=True))
+        return [by_process[peer] for peer in peers]
+
+    def count_rows(self, leaves: Sequence[Any], *must_agree: Any) -> Rows:
+        calls = self.exchange([*map(_describe, leaves), *map(_describe, must_agree)])
+        tp = self._ranks.mesh.tp
+        for rank, call in enumerate(calls):
+            # Replicas may differ in their rows, but the ranks within one may not.
+            for other, skipped in (0, 1), (rank - rank % tp, 0):
+                if [each[skipped:] for each in call] != [each[skipped:] for each in calls[other]]:
+                    raise ValueError(
+                        f"ranks {other} and {rank} make different calls, on {_shapes(calls[other])}"
+                        f" and on {_shapes(call)}. Only dimension 0 of tensors may differ, and only"
+                        " between dp replicas"
+                    )
+        rows = [tuple(call[leaf][0] for call in calls[::tp]) for leaf in range(len(leaves))]
+        # Beside a larger batch, a single row is there to be broadcast.
+        least = 1 if any(count > 1 for each in rows for count in each) else -1
+        return tuple(None if set(each) in ({-1}, {least}) else each for each in rows)
+
+    def join(self, part: torch.Tensor) -> torch.Tensor:
+        parts = self.exchange(part.to("cpu", copy=True))[:: self._ranks.mesh.tp]
+        return torch.cat(parts).to(part.device)
+
+
+def stand_ins(leaves: Sequence[Any], rows: Rows) -> list[Any]:
+    """The leaves of the whole batch, as far as shapes go."""
+    return [
+        leaf.new_empty(()).expand(sum(counts), *leaf.shape[1:]) if counts else leaf
+        for leaf, counts in zip(leaves, rows, strict=True)
+    ]
+
+
+def _describe(leaf: Any) -> tuple[Any, ...]:
+    """Its rows or else -1, and then all the rest."""
+    if not isinstance(leaf, torch.Tensor):
+        return -1, Fingerprint(leaf).hexdigest()
+    return len(leaf) if leaf.dim() else -1, leaf.dim(), leaf.dtype, *leaf.shape[1:]
+
+
+def _shapes(call: Sequence[tuple[Any, ...]]) -> list[list[int]]:
+    return [[each[0], *each[3:]][: each[1]] for each in call if len(each) > 2]

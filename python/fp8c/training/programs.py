@@ -1,0 +1,162 @@
+"""Finds a trainer's program for each call, and keeps up with the module and the optimizer."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .. import _arguments, _build, _weights, importer
+from .._fingerprint import Fingerprint
+from .._module import RecompileWarning
+from .._native import runtime
+from .._options import DTYPES, Options
+from .._ranks import Ranks
+from . import optimizers
+from .objective import PREFIX, Objective, for_evaluation
+from .program import Program
+from .state import State
+
+_MANY_PROGRAMS, _MOST_LOADED = 8, 64
+
+
+class Programs:
+    """Unlike a compiled module's, they are never unloaded together: they hold the training."""
+
+    def __init__(
+        self, objective: Objective, optimizer: torch.optim.Optimizer, options: Options, ranks: Ranks
+    ) -> None:
+        self._objective, self._optimizer = objective, optimizer
+        self._options, self._ranks = options, ranks
+        self.state = State(objective, options, ranks)
+        self.has_stepped = False
+        self._programs: dict[Hashable, Program] = {}
+        self._loads = 0
+        self._last_key: Hashable = None
+
+        # The module and the optimizer, as they were last seen.
+        self._digest = ""
+        self._snapshot = runtime.Snapshot()
+        self._values = _weights.Values([])
+        self._members: Hashable = None
+        self._groups: dict[str, int] = {}
+        self._terms: dict[str, Any] = {}
+        self.device = torch.device("cpu")
+
+    def held_state(self) -> dict[str, torch.Tensor]:
+        module = self._objective.module
+        paths = optimizers.groups_of(self._optimizer, module)
+        trained = {path: module.get_parameter(path) for path in paths}
+        return optimizers.held_state(self._optimizer, trained)
+
+    def find(self, train: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Program:
+        """`train` is the value of --train."""
+        call = train, _arguments.key_in_memory(args, kwargs)
+        if self.state.buffers and (call != self._last_key or not self._is_current()):
+            # Another program may take a running mean for frozen, and so get it from the module.
+            written = self.state.written()
+            for name in self.state.buffers:
+                if name not in written:
+                    self.state.copy_to_module(name)
+        self._last_key = call
+        self.catch_up()
+
+        key = call, self._digest, *self._groups.values()
+        if key not in self._programs:
+            self._programs[key] = self._add(train, args, kwargs)
+            if len(self._programs) > _MOST_LOADED:
+                del self._programs[next(iter(self._programs))]
+        return self._programs[key]
+
+    def catch_up(self) -> None:
+        if self._is_current() and (self.has_stepped or not self.state.has_ended):
+            self.state.take_from_module([])
+            return
+        groups = optimizers.groups_of(self._optimizer, self._objective.module)
+        device = _weights.device_of(self._objective, self._options) or self.device
+        trained = {path: self._objective.module.get_parameter(path) for path in groups}
+        terms = {
+            "the set of trained parameters": {path: each.shape for path, each in trained.items()},
+            "a trained parameter's dtype": {path: each.dtype for path, each in trained.items()},
+            "the device": device,
+            "the optimizer's state": _Identity(self._optimizer.state),
+        }
+        changes = [name for name, term in terms.items() if term != self._terms.get(name)]
+        if changes and self.has_stepped:
+            raise RuntimeError(
+                f"{changes[0]} has changed since the first step. Call update_module(), and make a"
+                " new optimizer and Trainer"
+            )
+        if changes or (self.state.has_ended and not self.has_stepped):
+            self._programs.clear()
+            self.state = State(self._objective, self._options, self._ranks)
+        self.state.take_from_module(self.state.written())
+        self._groups, self._terms, self.device = groups, terms, device
+        self._observe()
+
+    def _list_members(self) -> Hashable:
+        optimizer = self._optimizer
+        return id(optimizer.state), *(
+            (number, id(each), each.requires_grad)
+            for number, group in enumerate(optimizer.param_groups)
+            for each in group["params"]
+        )
+
+    def _is_current(self) -> bool:
+        return (
+            self._members == self._list_members()
+            and self._snapshot.is_current()
+            and self._values.are_current()
+        )
+
+    def _observe(self) -> None:
+        fingerprint = Fingerprint(self._objective)
+        self._digest, self._snapshot = fingerprint.hexdigest(), fingerprint.snapshot
+        self._values = _weights.Values(fingerprint.tensors)
+        self._members = self._list_members()
+
+    def _add(self, train: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Program:
+        options, evaluates = self._options, train == "none"
+        device = _arguments.check_devices(args, kwargs, self.device)
+        groups = {PREFIX + path: number for path, number in self._groups.items()}
+        importing = importer.Options(
+            whole_outputs=bool(self._ranks.peers),
+            strip_prefix=PREFIX,
+            gradients=not evaluates,
+            groups=groups,
+            frozen=[path for path, _ in self._objective.named_parameters() if path not in groups],
+            param_dtype=DTYPES[options.param_dtype] if options.param_dtype else None,
+        )
+        flags = options.flags(_build.target_of(options, device), self._ranks.mesh)
+        entry = _build.fetch(
+            self._objective,
+            args,
+            kwargs,
+            device,
+            digest=self._digest,
+            importing=importing,
+            flags=[f"--train={train}", *flags, *options.training_flags()],
+            wrap=for_evaluation if evaluates else None,
+            dump_dir=_build.dump_dir_of(options.dump_dir, self._loads),
+        )
+        session = self.state.load(entry, device.index, {} if evaluates else self.held_state())
+        self._loads += 1
+        if self._loads == _MANY_PROGRAMS:
+            warnings.warn(
+                f"the trainer has needed {_MANY_PROGRAMS} programs so far. Each new shape, dtype,"
+                " Python number or value of an attribute needs its own. Pad batches to a few"
+                " shapes, and pass numbers that vary as tensors",
+                RecompileWarning,
+                stacklevel=5,
+            )
+        return Program(entry, session, device)
+
+
+class _Identity:
+    """Equals another only if they hold the same object."""
+
+    def __init__(self, held: object) -> None:
+        self._held = held
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._held is self._held

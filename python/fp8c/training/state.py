@@ -1,0 +1,148 @@
+"""The weights and moments that a trainer's programs share, and their exchange with the module."""
+
+from collections.abc import Mapping
+from operator import attrgetter
+
+import torch
+
+from .. import _weights
+from .._cache import Entry
+from .._native import runtime, to_dlpack
+from .._options import Options
+from .._progress import progress
+from .._ranks import Ranks
+from . import optimizers
+from .interrupts import uninterrupted
+from .objective import Objective
+
+DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f64": torch.float64,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "bool": torch.bool,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "i16": torch.int16,
+    "i32": torch.int32,
+    "i64": torch.int64,
+}
+
+
+class State:
+    """A family of sessions. Once a step has run, it has the only copy of the trained weights."""
+
+    def __init__(self, objective: Objective, options: Options, ranks: Ranks) -> None:
+        self._objective, self._options, self._ranks = objective, options, ranks
+        self._latest: runtime.Session | None = None
+        self._holders: dict[str, tuple[runtime.Session, runtime.Tensor]] = {}
+        """For each state, a session that has it, and so keeps it alive."""
+        self._paths: dict[str, str] = {}
+        """Of each weight and state that came from the objective."""
+        self._fixed: set[str] = set()
+        """Those of them that some program takes for frozen."""
+        self._watches: dict[str, tuple[torch.Tensor, _weights.Values]] = {}
+        self.buffers: list[str] = []
+        """The state that is no parameter, but is the module's."""
+        self.is_ahead = False
+        """Whether there have been steps whose results the user has not fetched."""
+
+    def load(
+        self, entry: Entry, gpu: int | None, held: Mapping[str, torch.Tensor]
+    ) -> runtime.Session:
+        """`held` is what the optimizer had before the first step."""
+        paths = {each.name: each.path for each in entry.signature.weights}
+        buffers = {each.name: each.path for each in entry.signature.state if each.path}
+        paths |= buffers
+        tensors = {name: attrgetter(path)(self._objective) for name, path in paths.items()}
+        states = [each for each in entry.program.tensors if each.role == "state"]
+        for each in states:
+            if each.name not in self._holders and each.name.endswith(optimizers.MOMENTS):
+                optimizers.check_complete(held, each.name)
+
+        with progress("loading weights"), uninterrupted():
+            weights = _weights.lend(tensors | dict(held), self._options)
+            if self._latest is None:
+                session = self._ranks.open(entry.program, self._options, gpu)
+            else:
+                session = self._latest.sibling(entry.program, share_state=True)
+            session.load(weights)
+            self._latest = session
+            self._holders |= {each.name: (session, each) for each in states}
+            self._paths |= paths
+            self._fixed |= paths.keys() - {each.name for each in states}
+            self.buffers = list(dict.fromkeys([*self.buffers, *buffers]))
+            for name in paths.keys() - self._watches.keys():
+                self._watch(name)
+        return session
+
+    @property
+    def has_ended(self) -> bool:
+        return self._latest is not None and self._latest.ended
+
+    def count(self, name: str) -> int | None:
+        """One of the optimizer's counters, which every rank has."""
+        if name not in self._holders:
+            return None
+        session, tensor = self._holders[name]
+        value = torch.empty((), dtype=torch.int64, device="cpu")
+        with uninterrupted():
+            session.read(tensor.index, to_dlpack(value))
+        return int(value)
+
+    def moving(self) -> dict[str, torch.Tensor]:
+        """The objective's tensors whose values programs change, by name."""
+        return {name: self._tensor(name) for name in self._paths if name in self._holders}
+
+    def gather(self, name: str) -> torch.Tensor:
+        session, tensor = self._holders[name]
+        value = torch.empty(tensor.shape, dtype=DTYPES[tensor.dtype], device="cpu")
+        with uninterrupted():
+            session.gather(tensor.index, to_dlpack(value))
+        return value
+
+    def copy_to_module(self, name: str) -> None:
+        tensor = self._tensor(name)
+        with torch.no_grad():
+            tensor.copy_(self.gather(name))
+        # Programs that take it for frozen have yet to see the new value.
+        if name not in self._fixed:
+            self._watch(name)
+
+    def written(self) -> list[str]:
+        """The tensors that have changed in the module since we last looked."""
+        return [
+            name
+            for name, (seen, values) in self._watches.items()
+            if self._tensor(name) is not seen or not values.are_current()
+        ]
+
+    def take_from_module(self, names: list[str]) -> None:
+        if self._latest is None:
+            return
+        for name in names:
+            if self.is_ahead and name in self._holders and self._holders[name][1].trained:
+                raise RuntimeError(
+                    f"'{name}' was changed in the module, where its value is older than the"
+                    " trainer's. Call update_module() first, and then make the change"
+                )
+        with uninterrupted():
+            for name in filter(self._holders.__contains__, names):
+                value = _weights.lend({name: self._tensor(name)}, self._options)
+                self._holders[name][0].write_state(value)
+            # Quantizing frozen weights takes all ranks.
+            if self._latest.maximum(not self._fixed.isdisjoint(names)):
+                fixed = {name: self._tensor(name) for name in self._fixed}
+                self._latest.reload(_weights.lend(fixed, self._options))
+            for name in names:
+                self._watch(name)
+
+    def _tensor(self, name: str) -> torch.Tensor:
+        tensor: torch.Tensor = attrgetter(self._paths[name])(self._objective)
+        return tensor
+
+    def _watch(self, name: str) -> None:
+        tensor = self._tensor(name)
+        self._watches[name] = tensor, _weights.Values([tensor])

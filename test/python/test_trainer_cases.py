@@ -1,0 +1,135 @@
+"""Faults that other systems have had in training. Expected values come from arithmetic."""
+
+import copy
+import math
+
+import pytest
+import torch
+from models import MLP
+from torch import nn
+from training import Twins, adamw, batch, flat, sgd, squared_error
+
+import fp8c
+
+
+def ones(rows, columns):
+    layer = nn.Linear(columns, rows, bias=False)
+    nn.init.ones_(layer.weight)
+    return layer
+
+
+def total(module, x):
+    y = module(x)
+    return y.sum(), y
+
+
+def assert_all(tensor, value):
+    torch.testing.assert_close(tensor, torch.full_like(tensor, value), rtol=1e-6, atol=1e-5)
+
+
+class Shifted(nn.Module):
+    """The gradient of `shift` is that of the layer's input."""
+
+    def __init__(self, layer, rows):
+        super().__init__()
+        self.layer, self.shift = layer, nn.Parameter(torch.zeros(rows, layer.in_features))
+
+    def forward(self, x):
+        return self.layer(x + self.shift)
+
+
+@pytest.mark.parametrize("options", [{}, {"mesh": {"tp": 3}, "plan": {"layer": "rowwise"}}])
+def test_sizes_that_are_no_multiples_of_16(options, target):
+    module = Shifted(ones(5, 24), rows=3)
+    trainer = fp8c.Trainer(module, sgd(module, 1), total, target=target, **options)
+    _, y = trainer.step(torch.ones(3, 24))
+    assert y.shape == (3, 5)
+    assert_all(y, 24)
+    assert_all(trainer.state_dict()["shift"], -5)
+    assert_all(trainer.state_dict()["layer.weight"], 1 - 3)
+
+
+def test_a_rank_with_no_tokens(target):
+    module = ones(16, 16)
+    trainer = fp8c.Trainer(module, sgd(module, 1), total, mesh={"dp": 2}, target=target)
+    trainer.step(torch.ones(1, 16, 16))
+    assert_all(trainer.state_dict()["weight"], 1 - 16)
+
+
+def test_no_stale_copy_of_a_weight():
+    module, x = Shifted(ones(16, 16), rows=16), torch.ones(16, 16)
+    optimizer = torch.optim.SGD([{"params": [each]} for each in module.parameters()], 0)
+    of_shift, of_weight = optimizer.param_groups
+    trainer = fp8c.Trainer(module, optimizer, total, mesh={"dp": 2})
+    of_weight["lr"] = -1 / 8
+    trainer.step(x)
+    of_shift["lr"] = -1
+    assert_all(trainer.step(x)[1], 48)
+    assert_all(trainer.state_dict()["shift"], 48)
+
+
+@pytest.mark.parametrize("options", [{"mesh": {"dp": 2}}, {"microbatches": 2}])
+def test_no_mean_of_means(options):
+    def loss_fn(module, x, labels):
+        return nn.functional.cross_entropy(module(x).flatten(0, 1), labels.flatten())
+
+    module = nn.Linear(2, 2, bias=False)
+    nn.init.eye_(module.weight)
+    x = torch.tensor([[[0, math.log(math.e**4 - 1)]] * 3, [[40, 0]] * 3])
+    labels = torch.tensor([[0, -100, -100], [0, 0, 0]])
+    twins = Twins(module, sgd, loss_fn, **options)
+    assert twins.trainer.evaluate(x, labels).item() == pytest.approx(1)
+    twins.step(x, labels)
+    twins.check_weights()
+
+
+@pytest.mark.parametrize("how", ["requires_grad", "not in the optimizer"])
+def test_frozen_weights_stay_frozen(how):
+    module = MLP(bias=False)
+    module.down.requires_grad_(how != "requires_grad")
+    optimizer = adamw(module if how == "requires_grad" else module.up)
+    trainer = fp8c.Trainer(module, optimizer, squared_error, mesh={"dp": 2})
+    for _ in range(3):
+        trainer.step(*batch())
+    weights = trainer.state_dict()
+    assert torch.equal(weights["down.weight"], module.down.weight)
+    assert not torch.equal(weights["up.weight"], module.up.weight)
+    assert [each["op"] for each in trainer.report()["collectives"]].count("reduce_scatter") == 1
+    states = [each.name for each in trainer._last_entry.program.tensors if each.role == "state"]
+    assert "up.weight.exp_avg" in states and not any("down" in name for name in states)
+
+
+def test_recomputing_changes_no_bit():
+    def block():
+        return nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 32), nn.SiLU(), nn.Linear(32, 16))
+
+    original, arguments = nn.Sequential(block(), block()), batch()
+    results = []
+    for module, recompute in (copy.deepcopy(original), None), (original, ["0", "1"]):
+        trainer = fp8c.Trainer(module, sgd(module, 1), squared_error, recompute=recompute)
+        trainer.step(*arguments)
+        results.append((flat(trainer.state_dict()), trainer.report()["kernels"]))
+    (kept, fewer), (recomputed, more) = results
+    assert torch.equal(kept, recomputed) and fewer < more
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_bad_gradient_on_one_rank_skips_the_step_on_all(bad, target):
+    """Later steps would show moments or a count that had moved."""
+
+    def trainer():
+        module = copy.deepcopy(original)
+        options = {"mesh": {"dp": 2, "tp": 2}, "target": target}
+        return fp8c.Trainer(module, adamw(module), squared_error, **options)
+
+    original, (x, y) = MLP(), batch()
+    spoiled = y.clone()
+    spoiled[-1, -1] = bad
+    steady, troubled = trainer(), trainer()
+    for _ in range(2):
+        troubled.step(x, spoiled)
+        assert not troubled.grad_norm.isfinite()
+        assert torch.equal(flat(troubled.state_dict()), flat(steady.state_dict()))
+        assert troubled.step(x, y) == steady.step(x, y)
+    assert torch.equal(flat(troubled.state_dict()), flat(steady.state_dict()))
+    assert (troubled.step_count, troubled.skipped, steady.skipped) == (2, 2, 0)

@@ -1,0 +1,65 @@
+"""What each of four processes checks of `Trainer` under torchrun."""
+
+import math
+
+import pytest
+import torch
+import torch.distributed as dist
+from models import MLP
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from training import Twins, adamw, batch, flat, sgd, squared_error
+
+import fp8c
+
+
+def whole_batch(rank):
+    """However the replicas divide it, the step is that of one process with all of it."""
+    torch.manual_seed(0)
+    tp_slowest = init_device_mesh("cpu", (2, 2), mesh_dim_names=("tp", "dp"))
+    twins = Twins(MLP(), adamw, mesh=tp_slowest, clip_grad_norm=0.1, timeout=120)
+    trainer = twins.trainer
+    assert (trainer.dp_rank, trainer.dp_size) == (rank % 2, 2)
+
+    def parts(tensors, rows):
+        return [each.split(rows)[trainer.dp_rank] for each in tensors]
+
+    for rows in [4, 4], [1, 7], [8, 0], [4, 4]:
+        tensors = batch()
+        twins.step(*tensors, parts=parts(tensors, rows))
+
+    x, target = parts(batch(), 4)
+    trainer.step(x, target * (math.nan if trainer.dp_rank else 1))
+    assert (trainer.step_count, trainer.skipped) == (4, 1)
+    with pytest.raises(ValueError, match="ranks 0 and 2 make different calls"):
+        trainer.step(x[:, : 16 - trainer.dp_rank], target)
+    twins.check_weights()
+    trainer.update_module()
+    assert torch.equal(flat(twins.module.state_dict()), flat(trainer.state_dict()))
+
+
+def microbatches_and_dropout(rank):
+    def loss_fn(module, x, target):
+        return squared_error(module, x, target), module(x)
+
+    torch.manual_seed(0)
+    twins, (x, target) = Twins(MLP(), sgd, microbatches=2, timeout=120), batch()
+    twins.step(x, target, parts=[x.chunk(4)[rank], target.chunk(4)[rank]])
+    twins.check_weights()
+
+    module = nn.Sequential(MLP(), nn.Dropout(0.5))
+    trainer = fp8c.Trainer(module, sgd(module), loss_fn, mesh={"tp": 4}, timeout=120)
+    torch.manual_seed(rank)
+    _, y = trainer.step(x, target)
+    everyone = [torch.empty_like(y) for _ in range(4)]
+    dist.all_gather(everyone, y)
+    assert (y == 0).any() and all(torch.equal(each, y) for each in everyone)
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    whole_batch(dist.get_rank())
+    microbatches_and_dropout(dist.get_rank())
+    dist.barrier()
+    dist.destroy_process_group()
+    print("all checked")

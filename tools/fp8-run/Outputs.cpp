@@ -1,0 +1,31 @@
+//===- Outputs.cpp - What goes into the output file -----------------------===//
+
+#include "Outputs.h"
+
+#include <csignal>
+#include <filesystem>
+
+namespace fp8::run {
+
+void Outputs::read(uint32_t index) {
+  fp8rt::Program::Tensor tensor = program.tensor(index);
+  std::vector<std::byte> data(leads ? tensor.bytes : 0);
+  session.read(index, data);
+  add(tensor, std::move(data));
+}
+
+void Outputs::add(const fp8rt_tensor_info &info, std::vector<std::byte> data) {
+  if (leads)
+    tensors.add(info, storage.emplace_back(std::move(data)).data());
+}
+
+void Outputs::save(const std::string &path) const {
+  // The run is as good as done, so a request to stop no longer cuts it short,
+  // which would leave the file's draft behind.
+  if (std::error_code error; !std::filesystem::is_other(path, error))
+    for (int signal : {SIGINT, SIGTERM, SIGHUP})
+      std::signal(signal, SIG_IGN);
+  tensors.save(path);
+}
+
+} // namespace fp8::run
