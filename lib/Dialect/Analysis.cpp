@@ -120,11 +120,14 @@ bool isContraction(linalg::LinalgOp op) {
 }
 
 /// Whether keeping `op`'s result would take more memory than its operands.
+/// Maxima are too few to count.
 static bool inflates(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
   if (!structured)
     return isa<DequantizeOp, AllGatherOp, EmbeddingOp>(op);
+  auto isAmax = [](Value value) { return value.getDefiningOp<AmaxOp>(); };
   return structured.getNumReductionLoops() == 0 &&
+         llvm::none_of(getAllOperands(op), isAmax) &&
          llvm::none_of(structured.getDpsInputOperands(), [&](OpOperand *input) {
            return structured.getMatchingIndexingMap(input).isPermutation();
          });

@@ -27,6 +27,8 @@ BlockArgument GradientOp::findWeight() {
 
 LogicalResult GradientOp::verify() {
   BlockArgument weight = findWeight();
+  if (!weight && (*this)->hasAttr(attr::kSharding))
+    return success();
   auto type = weight ? dyn_cast<RankedTensorType>(weight.getType()) : nullptr;
   if (!type || type.getShape() != getType().getShape()) // C1
     return emitOpError() << "names no argument of its shape: '" << getWeight()

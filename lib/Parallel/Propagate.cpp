@@ -34,6 +34,9 @@ public:
       op.removeAttr(attr::kSharding);
       if (!isa<ReshardOp>(op) && !getShardingRule(&op))
         return op.emitOpError("has no sharding rule");
+      if (auto gradient = dyn_cast<GradientOp>(op);
+          gradient && failed(gradient.verify()))
+        return failure();
     }
     for (BlockArgument argument : func.getArguments())
       if (ShardingAttr stated =
@@ -85,11 +88,13 @@ private:
   }
 
   /// `value` under `wanted`, ready before `user`. A partial value is combined
-  /// once for all its users, and only then resharded.
+  /// once for all its users, and only then resharded. But maxima go in one
+  /// move, which lets their gather join an all-reduce.
   Value require(Value value, ShardingAttr wanted, Operation *user) {
     if (!lookup(value))
       value = decide(value, wanted.withoutPartial());
-    if (lookup(value) != wanted)
+    if (lookup(value) != wanted &&
+        !(value.getDefiningOp<AmaxOp>() && value.hasOneUse()))
       value = reshard(value, lookup(value).withoutPartial(), user);
     return reshard(value, wanted, user);
   }

@@ -41,7 +41,7 @@ static void declare(CLI::App &app, Options &options) {
                                const std::string &meaning) {
     app.add_option(flag, value,
                    meaning + " (default: from --inputs, or else PyTorch's)")
-        ->check(CLI::Range(0.0, 1e9).description(""))
+        ->check(CLI::Range(0.0, 1e30).description(""))
         ->type_name("X");
   };
   addHyperparameter("--lr", options.lr, "The learning rate");

@@ -117,7 +117,8 @@ def Fp8_GradientOp : Fp8_Op<"gradient", [
     ```
 
     Constraints:
-    - (C1) It names an argument of its function, of the same shape.
+    - (C1) It names an argument of its function, of the same shape. Once its
+      sharding is recorded, the function may drop that argument.
   }];
   let arguments = (ins StrAttr:$weight,
                        StaticShapeTensorOf<[F64, F32, BF16, F16]>:$input,

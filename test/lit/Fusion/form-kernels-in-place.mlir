@@ -1,4 +1,4 @@
-// RUN: fp8-opt %s --fp8-form-kernels | FileCheck %s
+// RUN: fp8-opt %s --fp8-legalize-matmuls --fp8-form-kernels | FileCheck %s
 
 // CHECK-LABEL: func @scatter
 // CHECK: %[[ZEROS:.*]] = fp8.launch @kernels::@{{.*}}() :
