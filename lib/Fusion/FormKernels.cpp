@@ -122,8 +122,6 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
 
 void launchInPlaceKernels(func::FuncOp func, KernelTable &kernels) {
   IRRewriter rewriter(func);
-  for (auto barrier : llvm::to_vector(func.getOps<BarrierOp>()))
-    rewriter.replaceOp(barrier, barrier.getInput());
   for (auto op : llvm::to_vector(func.getOps<OverwriteOp>())) {
     rewriter.setInsertionPoint(op);
     rewriter.replaceOpWithNewOp<LaunchOp>(
@@ -181,6 +179,10 @@ void formKernels(func::FuncOp func, bool fuse, bool chain,
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(func.front())))
     if (isa<linalg::GenericOp>(op) || isOpTriviallyDead(&op))
       op.erase();
+
+  IRRewriter rewriter(func);
+  for (auto barrier : llvm::to_vector(func.getOps<BarrierOp>()))
+    rewriter.replaceOp(barrier, barrier.getInput());
 }
 
 struct FormKernels : impl::FormKernelsBase<FormKernels> {

@@ -28,12 +28,36 @@ bool isAtHand(Value value, const DenseSet<Value> &frozen) {
   return frozen.contains(value) || isSourceless(op);
 }
 
-/// Also drops the arguments that only those results needed.
+/// The results that are gradients. One that is all zeros passes no barrier, so
+/// only its name tells.
+BitVector findGradients(func::FuncOp func) {
+  BitVector gradients;
+  for (unsigned index : llvm::seq(func.getNumResults())) {
+    std::string name = getResultPort(func, index).name;
+    StringRef stem = name;
+    BlockArgument source =
+        stem.consume_back(".grad") ? findArgument(func, stem) : nullptr;
+    gradients.push_back(
+        source &&
+        (func.getArgAttr(source.getArgNumber(), attr::kWeight) ||
+         func.getArgAttr(source.getArgNumber(), attr::kRequiresGrad)));
+  }
+  return gradients;
+}
+
+/// The arguments that are gradients of outputs.
+BitVector findSeeds(func::FuncOp func) {
+  BitVector seeds(func.getNumArguments());
+  for (unsigned index : llvm::seq(func.getNumResults()))
+    if (BlockArgument seed =
+            findArgument(func, getResultPort(func, index).name + ".grad"))
+      seeds.set(seed.getArgNumber());
+  return seeds;
+}
+
+/// Also drops those of `arguments` that only these results needed.
 void dropResults(func::FuncOp func, const BitVector &results,
-                 bool keepsUnused) {
-  BitVector arguments(func.getNumArguments());
-  for (BlockArgument argument : func.getArguments())
-    arguments[argument.getArgNumber()] = !keepsUnused || !argument.use_empty();
+                 BitVector arguments) {
   func.front().getTerminator()->eraseOperands(results);
   (void)func.eraseResults(results);
   eraseDeadOps(func);
@@ -43,13 +67,7 @@ void dropResults(func::FuncOp func, const BitVector &results,
   (void)func.eraseArguments(arguments);
 }
 
-func::FuncOp splitOffBackward(func::FuncOp main) {
-  DenseSet<Operation *> isBackward =
-      findDependents(main, llvm::IsaPred<BarrierOp, GradientOp>);
-  BitVector gradients;
-  for (Value result : main.front().getTerminator()->getOperands())
-    gradients.push_back(isBackward.contains(result.getDefiningOp()));
-
+func::FuncOp splitOffBackward(func::FuncOp main, BitVector gradients) {
   IRMapping copies;
   func::FuncOp backward = main.clone(copies);
   backward.setName("backward");
@@ -76,8 +94,8 @@ func::FuncOp splitOffBackward(func::FuncOp main) {
     }
     copies.lookup(barrier.getResult()).replaceAllUsesWith(source);
   }
-  dropResults(main, gradients, /*keepsUnused=*/true);
-  dropResults(backward, outputs, /*keepsUnused=*/false);
+  dropResults(main, gradients, findSeeds(main));
+  dropResults(backward, outputs, findSeeds(backward).flip());
   return backward;
 }
 
@@ -85,10 +103,10 @@ struct SplitBackward : impl::SplitBackwardBase<SplitBackward> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     auto main = module.lookupSymbol<func::FuncOp>("main");
-    if (!main || isLocal(main) || main.getOps<BarrierOp>().empty() ||
-        llvm::any_of(getPorts(main), [](const Port &port) {
-          return port.isWeight && port.role == Role::State;
-        }))
+    if (!main || isLocal(main))
+      return;
+    BitVector gradients = findGradients(main);
+    if (gradients.none())
       return;
     if (Operation *taken = module.lookupSymbol("backward")) {
       emitError(taken->getLoc(), "the name @backward is reserved");
@@ -96,7 +114,7 @@ struct SplitBackward : impl::SplitBackwardBase<SplitBackward> {
     }
     if (failed(checkPropagated(main)))
       return signalPassFailure();
-    module.insert(std::next(main->getIterator()), splitOffBackward(main));
+    module.insert(std::next(main->getIterator()), splitOffBackward(main, gradients));
   }
 };
 

@@ -3,6 +3,7 @@
 import inspect
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 import fp8c
@@ -70,8 +71,11 @@ def check_gradients(cases, tensors, target="cpu", tolerance=2e-5, **options):
 
     module = Function(run_all)
     actual = differentiate(fp8c.compile(module, recipe="none", target=target, **options))
+    # The fused kernel's gradient is wrong in a row that the least finite number masks whole.
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = differentiate(module)
     failures = []
-    for case, ours, theirs in zip(cases, actual, differentiate(module), strict=True):
+    for case, ours, theirs in zip(cases, actual, expected, strict=True):
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True, rtol=tolerance, atol=tolerance)
         except AssertionError as error:

@@ -6,6 +6,7 @@ import weakref
 
 import pytest
 import torch
+from importing import Function
 from models import MLP, decibels
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -130,6 +131,12 @@ def test_tied_frozen_and_unused(direct):
     twins.check(action)
     assert twins.module.spare.weight.grad is None
     assert not twins.compiled([batch(), batch()], scale=0.5)["fixed"].requires_grad
+
+
+def test_a_gradient_of_zero_is_still_one(direct):
+    x = batch()
+    Twins(Function(lambda _, x: x.floor()), direct).compiled(x).sum().backward()
+    assert torch.equal(x.grad, torch.zeros_like(x))
 
 
 def test_steps_leave_frozen_weights_alone(compilations):

@@ -66,7 +66,7 @@ def test_linear(recipe, wide, limit):
         ("tensorwise", "", "cpu"),
         ("rowwise", "tp=2", "cpu"),
         ("tensorwise", "dp=2,tp=2", "sim_90"),
-        ("rowwise_with_gw_hp", "dp=3,tp=2", "cpu"),
+        ("rowwise", "dp=3,tp=2", "cpu"),
     ],
     indirect=["target"],
 )

@@ -51,10 +51,17 @@ CORNERS = [
     written_unseen,
 ]
 
+
+def without_nan():
+    """PyTorch's `amax` and `max` disagree on the gradient of a NaN. CORNERS has that of `max`."""
+    tensors = ops.tensors()
+    return tensors | {"odd": tensors["odd"].nan_to_num(0, math.inf, -math.inf)}
+
+
 TABLES = {
     "pointwise": (ops.ARITHMETIC + ops.DECOMPOSED, ops.tensors),
     "movement": (ops.SHAPES + ops.INDEXING + ops.IN_PLACE, ops.tensors),
-    "sums": (ops.REDUCTIONS + ops.PRODUCTS + ops.LAYERS + ops.LOSSES, ops.tensors),
+    "sums": (ops.REDUCTIONS + ops.PRODUCTS + ops.LAYERS + ops.LOSSES, without_nan),
     "attention": (attention.CASES, attention.tensors),
     "corners": (CORNERS, corners),
 }

@@ -116,6 +116,7 @@ def ten_steps(flat, square):
 
 def llama(rank):
     """Tied weights, batches of two shapes, a deferred backward pass, and evaluation."""
+    torch.manual_seed(0)
     model = tiny("llama", num_hidden_layers=1, tie_word_embeddings=True)
     eager, batches = copy.deepcopy(model), [token_ids(2, 6), token_ids(1, 6)]
     compiled = fp8c.compile(model, recipe="none", mesh={"dp": 2, "tp": 2}, **PATIENCE)

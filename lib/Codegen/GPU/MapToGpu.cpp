@@ -46,14 +46,19 @@ int64_t chooseWidth(ParallelOp loop) {
 }
 
 /// A thread's registers hold a tile of 16 x 16 only if it is the one tile, and
-/// is gathered for a store, whose rows arrive packed.
+/// is gathered for a store, whose rows arrive packed. Every other access is
+/// repeated for each of the tile's rows, and so takes some too.
 int64_t getLargestTile(ParallelOp rows) {
-  int64_t weight = 0;
-  rows.walk([&](Operation *op) {
+  constexpr int64_t kManyAccesses = 12;
+  int64_t weight = 0, accesses = 0;
+  rows.getBody()->walk([&](Operation *op) {
+    accesses += isa<memref::LoadOp, memref::StoreOp>(op);
     if (op->hasAttr(attr::kRowGroup))
       weight += isa<memref::StoreOp>(op) ? 1 : 2;
   });
-  return weight <= 1 ? 16 : weight <= 4 ? 8 : 4;
+  if (weight > 4 || accesses > kManyAccesses)
+    return 4;
+  return weight <= 1 ? 16 : 8;
 }
 
 /// How one loop over rows is spread over the grid.
