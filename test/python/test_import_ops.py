@@ -129,9 +129,9 @@ INDEXING = [
     lambda x, at: (x[:, 0].gather(1, at), x.gather(-1, at[..., None]), F.one_hot(at, 6)),
     lambda x, at, few: (x[:, :, at], x[:, few], x[:, few, -few], x[few // 2, :, few], x[[1, 0]]),
     lambda x, few: (x[torch.arange(2), few], x[0][torch.arange(3)[:, None], torch.arange(5)]),
-    lambda x, y, at: (x[0].scatter(1, at, y[0]), x[0].scatter(-1, at, 2.0)),
+    lambda x, y, at: (x[0].scatter(1, at, y[0].detach()), x[0].scatter(-1, at, 2.0)),
     lambda x, y, at: (x[0].scatter_add(1, at // 2, y[0].detach()), x[0].scatter(1, at[:0], 1.0)),
-    lambda x, y, at: x[0].scatter_add(1, at // 2, y[0, :2, :3]),
+    lambda x, m, at: (x[0].scatter(1, at, m[:2, :3]), x[0].scatter_add(1, at // 2, m[:2, :3])),
     lambda one, few: (
         one.gather(0, few[1]),
         one.index_select(0, few[1]),
