@@ -262,6 +262,10 @@ struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {
 
   void runOnOperation() override {
     Location nowhere = UnknownLoc::get(&getContext());
+    if (clipGradNorm < 0 || std::isnan(clipGradNorm)) {
+      emitError(nowhere, "clip-grad-norm must be a positive number");
+      return signalPassFailure();
+    }
     bool takesStep = optimizer != "none";
     const UpdateRule *rule =
         takesStep ? findUpdateRule(optimizer, nowhere) : nullptr;

@@ -193,7 +193,9 @@ struct GradientModel
     : DifferentiableOpInterface::ExternalModel<GradientModel<Op>, Op> {
   LogicalResult emitGradients(Operation *op, Tape &tape) const {
     Value result = op->getResult(0);
-    if (getNumElements(result) > 0)
+    // A replica without tokens must still gather weights with the others.
+    if (getNumElements(result) > 0 ||
+        (isa<LinearOp>(op) && getNumElements(op->getOperand(1)) > 0))
       return differentiate(cast<Op>(op), tape.getGradient(result), tape);
     // A sum of nothing is still a gradient, as in PyTorch.
     for (Value operand : op->getOperands())

@@ -270,13 +270,22 @@ DimTrace traceDims(ArrayRef<DimTrace::Dim> seeds, int64_t chunk,
 }
 
 DimTrace traceBatch(func::FuncOp func, int64_t groups) {
+  auto inputs =
+      llvm::filter_to_vector(func.getArguments(), [](BlockArgument argument) {
+        return getArgumentPort(argument).isData() &&
+               !getShape(argument).empty();
+      });
+  // Beside a larger batch, a single row is there to be broadcast.
+  auto getRows = [](Value input) { return getShape(input).front(); };
+  if (llvm::any_of(inputs, [&](Value input) { return getRows(input) > 1; }))
+    llvm::erase_if(inputs, [&](Value input) { return getRows(input) == 1; });
+
   DimTrace batch;
-  for (BlockArgument argument : func.getArguments()) {
-    Port port = getArgumentPort(func, argument.getArgNumber());
-    if (!port.isData() || port.type.getRank() == 0 || batch.findDim(argument))
+  for (Value input : inputs) {
+    if (batch.findDim(input))
       continue;
-    DimTrace trace = traceDims({{argument, 0}},
-                               getEvenChunk(port.type.getDimSize(0), groups));
+    DimTrace trace =
+        traceDims({{input, 0}}, getEvenChunk(getRows(input), groups));
     for (const auto &reached : trace.chunks)
       batch.chunks.insert(reached);
   }

@@ -34,7 +34,7 @@ public:
           argument.hasOneUse() && isa<BarrierOp>(*argument.user_begin());
       if (!port.isData() || port.sharding || isSeed)
         continue;
-      if (failed(checkMicrobatches(port)))
+      if (failed(checkMicrobatches(argument)))
         return failure();
       shardInput(argument);
     }
@@ -47,6 +47,10 @@ public:
       if (splitsTokens && product.getProduct() == Product::InputGrad &&
           getStyle(product) == Style::Colwise)
         scatterTokens(product->getResult(0));
+    for (BlockArgument argument : func.getArguments())
+      if (Port port = getArgumentPort(argument);
+          port.isWeight && !port.sharding)
+        keepWholeIfAlongData(argument);
     return success();
   }
 
@@ -59,10 +63,23 @@ private:
     return ShardingAttr::get(b.getContext(), getShape(value).size(), splits);
   }
 
-  LogicalResult checkMicrobatches(const Port &port) {
+  /// Programs for all shapes share a weight, so it must not take the split of
+  /// a batch or a sequence that happens to have its length.
+  void keepWholeIfAlongData(BlockArgument weight) {
+    auto isAlong = [&](const auto &axis) {
+      return axis.second.findDim(weight);
+    };
+    if (tokens.findDim(weight) || llvm::any_of(batchAxes, isAlong))
+      func.setArgAttr(weight.getArgNumber(), attr::kSharding,
+                      getSharding(weight, {}));
+  }
+
+  LogicalResult checkMicrobatches(BlockArgument input) {
+    Port port = getArgumentPort(input);
     int64_t count = mesh.getSize(kMicrobatchAxis),
             replicas = mesh.getSize("dp");
-    if (count == 1 || port.type.getRank() == 0 ||
+    if (count == 1 || batchAxes.empty() ||
+        !batchAxes.front().second.findDim(input) ||
         port.type.getDimSize(0) % (count * replicas) == 0)
       return success();
     return emitError(func.getLoc())

@@ -50,10 +50,13 @@ public:
 
 private:
   /// Whether `user` should run on the shards of `value`. All ranks need all
-  /// scales, and nothing should travel wider than it is stored.
+  /// scales, and nothing should travel wider than it is stored. Replicas with
+  /// programs of their own may slice a table to different lengths.
   bool runsOnShards(Operation *user, Value value) const {
     if (isa<ReshardOp>(user) || updates.contains(user))
       return true;
+    if (perReplica && isa<tensor::ExtractSliceOp, tensor::PadOp>(user))
+      return false;
     auto getWidth = [](Value tensor) {
       return getElementBytes(getElementTypeOrSelf(tensor));
     };
@@ -85,16 +88,17 @@ private:
     prefetch(gather);
   }
 
-  static void prefetch(Operation *gather) {
+  /// Products of weights alone do not count, as the gather may need them.
+  void prefetch(Operation *gather) const {
     Operation *anchor = nullptr;
     int passed = 0;
     for (Operation *op = gather; op && passed < kProductsAhead;
          op = op->getPrevNode())
-      if (isa<ProductOpInterface>(op)) {
+      if (isa<ProductOpInterface>(op) && !weights.contains(op->getResult(0))) {
         anchor = op;
         ++passed;
       }
-    if (!anchor || gather->getOperand(0).getDefiningOp() == anchor)
+    if (!anchor)
       return;
     hoistOperands(gather, anchor);
     gather->moveBefore(anchor);

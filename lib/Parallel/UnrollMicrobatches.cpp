@@ -82,7 +82,9 @@ private:
     return emitError(op->getLoc())
            << "microbatches: " << describeOrigin(op) << " " << why
            << ". The loss must be a sum over examples, divided by at most a "
-              "count that follows from the inputs";
+              "count that follows from the inputs, and dimension 0 of each "
+              "input "
+              "must be the batch";
   }
 
   LogicalResult findVarying(ArrayRef<Operation *> ops) {

@@ -26,9 +26,12 @@ void buildTrain(OpPassManager &passes, const TrainingOptions &options) {
   if (options.backward || (hasOptimizer && options.optimizer != "none"))
     passes.addPass(createDifferentiate(
         {!options.backward, options.recompute, options.reduceDtype}));
+  // Either pass may give a port a name that the model has taken.
+  passes.addPass(createCheckInput());
   if (hasOptimizer)
     passes.addPass(
         createAddOptimizer({options.optimizer, options.clipGradNorm}));
+  passes.addPass(createCheckInput());
   passes.addPass(createCSEPass());
 }
 

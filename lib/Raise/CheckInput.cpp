@@ -42,6 +42,10 @@ public:
       Port port = getResultPort(func, index);
       if (failed(checkPort(func, port, /*isResult=*/true)))
         return failure();
+      if (func.getResultAttr(index, attr::kFault) &&
+          !port.type.getElementType().isInteger(1))
+        return emitError(func.getLoc())
+               << "'" << port.name << "' is a fault, so it must hold i1";
       func.setResultAttr(index, getRoleAttrName(port.role),
                          StringAttr::get(func.getContext(), port.name));
     }

@@ -77,3 +77,17 @@ def test_mistakes(compiler, tmp_path):
     assert "compile it with --train" in error(compiler(SOURCE), "--steps=2")
     listing = command("fp8-run", trains.path, "--inspect").stdout
     assert "optimizer adamw" in listing and "state w f32[6], trained" in listing
+    clashing = compiler(SOURCE.replace('"loss"', '"losses"'), "--train=sgd")
+    assert "that name is for the losses" in error(clashing)
+
+
+def test_another_entry_only_runs(target):
+    other = """
+    func.func @scale(%x: !v {fp8.input = "x"}, %w: !v {fp8.param = "w", fp8.aliases = ["tied"]})
+        -> (!v {fp8.output = "y"}) {
+      %y = arith.mulf %x, %w : !v
+      return %y : !v
+    }"""
+    program = target.compile(SOURCE + other, "--train=sgd", "--mesh=dp=2")
+    outputs, _ = target.execute(program, {"x": X}, {"w": W}, "--entry=scale")
+    torch.testing.assert_close(outputs, {"y": X * W})

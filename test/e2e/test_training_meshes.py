@@ -210,5 +210,11 @@ def test_what_cannot_be_trained():
     assert "matches 'layers.*'" in refusal(source, "--train", "sgd", "--recompute", "layers.*")
     assert "requires --train" in refusal(source, "--recompute", "*")
     assert "'f8' is not" in refusal(source, "--train", "sgd", "--param-dtype", "f8")
+    assert "positive number" in refusal(source, "--train", "sgd", "--clip-grad-norm", "nan")
+    faulty = source.replace('fp8.output = "loss"', 'fp8.output = "loss", fp8.fault')
+    assert "must hold i1" in refusal(faulty, "--train", "sgd")
+    for name in "w", "w.grad", "optimizer.grad_norm":
+        clashing = g.function(**{"loss": g.sum(y), name: y})
+        assert f"'{name}' " in refusal(clashing, "--train", "sgd")
     frozen = source.replace('fp8.param = "w"', 'fp8.param = "w", fp8.frozen')
     assert "nothing to train" in refusal(frozen, "--train", "sgd")

@@ -16,15 +16,11 @@ RECIPES = "tensorwise", "rowwise", "rowwise_with_gw_hp"
 
 
 @pytest.mark.parametrize(
-    "family, mesh, target",
-    [
-        ("llama", "", "sim_90"),
-        ("llama", "dp=3,tp=2", "cpu"),
-        ("gpt2", "dp=2,tp=2", "cpu"),
-        ("bert", "tp=2", "cpu"),
-    ],
+    "mesh, target",
+    [("", "sim_90"), *((mesh, "cpu") for mesh in ("", "tp=2", "dp=2,tp=2", "dp=3,tp=2"))],
     indirect=["target"],
 )
+@pytest.mark.parametrize("family", ["llama", "gpt2", "bert"])
 def test_language_models(family, mesh, target):
     layers = "n_layer" if family == "gpt2" else "num_hidden_layers"
     model, ids = tiny(family, **{layers: 1}), token_ids(4, 7)

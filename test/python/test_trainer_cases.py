@@ -99,6 +99,29 @@ def test_frozen_weights_stay_frozen(how):
     assert "up.weight.exp_avg" in states and not any("down" in name for name in states)
 
 
+class Adapted(nn.Module):
+    """A frozen weight with a trained product added, behind a table of positions."""
+
+    def __init__(self):
+        super().__init__()
+        self.base, self.block = nn.Parameter(torch.randn(16, 16) / 4, False), MLP()
+        self.a, self.b = (nn.Parameter(torch.randn(each) / 4) for each in [(16, 2), (2, 16)])
+        self.positions = nn.Parameter(torch.randn(8, 16))
+
+    def forward(self, x, row):
+        x = self.block(x + self.positions[: x.shape[1]] + row)
+        return nn.functional.linear(x, self.base + self.a @ self.b).square().mean()
+
+
+@pytest.mark.parametrize("options", [{"sequence_parallel": True}, {"microbatches": 2}])
+def test_weights_that_no_plan_covers(options):
+    """The first batch is as long as the table, and `row` is no batch."""
+    twins = Twins(Adapted(), sgd, lambda m, *x: m(*x), mesh={"dp": 2, "tp": 2}, **options)
+    for length in 8, 6:
+        twins.step(torch.randn(4, length, 16), torch.randn(1, 16))
+    twins.check_weights()
+
+
 def test_recomputing_changes_no_bit():
     def block():
         return nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 32), nn.SiLU(), nn.Linear(32, 16))

@@ -164,6 +164,25 @@ def nested(rank):
     assert decibels(compiled(x), eager(x)) > 100
 
 
+class Positioned(MLP):
+    def __init__(self):
+        super().__init__()
+        self.positions = nn.Parameter(torch.randn(1, 8, 16))
+
+    def forward(self, x):
+        return super().forward(x + self.positions[:, : x.shape[1]])
+
+
+def ragged(rank):
+    """Replicas read different lengths of a table, and one has no rows."""
+    for fsdp in True, False:
+        module, eager = seeded(Positioned), seeded(Positioned)
+        batches = [torch.randn(*shape, 16) for shape in [(2, 3), (0, 3), (1, 7), (2, 8)]]
+        whole(module, recipe="none", fsdp=fsdp)(batches[rank]).sum().backward()
+        sum(eager(each).sum() for each in batches).backward()
+        assert decibels(4 * gradients(module), gradients(eager)) > 100
+
+
 def dropout(square):
     """Every process has another seed, but a replica's ranks drop the same elements."""
     compiled, x = whole(nn.Dropout(), mesh=square), torch.ones(8, 64, requires_grad=True)
@@ -182,5 +201,6 @@ def check_training(rank):
     )
     ten_steps(flat, square)
     llama(rank)
+    ragged(rank)
     dropout(square)
     nested(rank)

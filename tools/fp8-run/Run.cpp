@@ -73,12 +73,15 @@ uint32_t countUsableCpus() {
 Job::Job(const fp8rt::Program &program, const Options &options)
     : program(program), options(options),
       entry(findEntry(program, options.entry)) {
-  if (program.optimizer())
+  if (program.optimizer() &&
+      std::string_view(program.entry(entry).name) == "main")
     training.emplace(program, entry, options);
   else if (options.steps || options.lr || options.weightDecay ||
            options.momentum)
-    fail("the program does not train, so --steps, --lr, --weight-decay and "
-         "--momentum do not apply: compile it with --train");
+    fail("the {} does not train, so --steps, --lr, --weight-decay and "
+         "--momentum do not apply: {}",
+         program.optimizer() ? "entry" : "program",
+         program.optimizer() ? "only 'main' does" : "compile it with --train");
   for (uint32_t index = 0; index < program.describe().tensors; ++index)
     if (auto tensor = program.tensor(index);
         (tensor.role == FP8RT_WEIGHT ||

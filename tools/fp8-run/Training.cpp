@@ -93,6 +93,12 @@ Training::Training(const fp8rt::Program &program, uint32_t entry,
   fp8rt_entry_info info = program.entry(entry);
   if (info.output_count == 0)
     fail("entry '{}' has no loss", info.name);
+  for (uint32_t index = 0; index < program.describe().tensors; ++index)
+    if (auto tensor = program.tensor(index);
+        (tensor.role == FP8RT_OUTPUT || tensor.trained) &&
+        std::string_view(tensor.name) == "losses")
+      fail("the program has a tensor 'losses', but that name is for the losses "
+           "of the steps");
   std::map<std::string_view, size_t> bytesOfInput;
   for (uint32_t index : std::span(info.inputs, info.input_count))
     bytesOfInput[program.tensor(index).name] = program.tensor(index).bytes;
