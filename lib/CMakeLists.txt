@@ -78,6 +78,7 @@ fp8_add_library(fp8-fusion
   Fusion/PlanFusions.cpp
   Fusion/Reduction.cpp
   Fusion/Root.cpp
+  Fusion/SinkTransposes.cpp
   Fusion/SplitReductions.cpp
   LIBRARIES fp8-dialect)
 

@@ -217,6 +217,13 @@ def FormBatchMatmuls : Fp8_Pass<"fp8-form-batch-matmuls"> {
   }];
 }
 
+def SinkTransposes : Fp8_Pass<"fp8-sink-transposes"> {
+  let summary = "Quantizes a matrix before it is transposed";
+  let description = [{
+    A transposed weight gradient is computed with its operands swapped instead.
+  }];
+}
+
 def LegalizeMatmuls : Fp8_Pass<"fp8-legalize-matmuls"> {
   let summary = "Fits each matmul to what the target's library runs";
   let description = [{

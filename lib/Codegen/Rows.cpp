@@ -16,19 +16,25 @@ RowsSummary::RowsSummary(ParallelOp rows)
   }
 }
 
-int64_t RowsSummary::getTile(int64_t tileBytes) const {
+int64_t RowsSummary::getTile(int64_t tileBytes, bool mayOverlap) const {
+  constexpr int64_t kLongExtent = 64;
   int64_t tile = 16;
+  auto fit = [&](int64_t extent, bool isWhole) {
+    if (!mayOverlap || !isWhole || extent < kLongExtent)
+      tile = std::gcd(tile, extent);
+  };
   bool transposes = false;
   for (ParallelOp loop : laneLoops) {
-    tile = std::gcd<int64_t>(tile, loop.getExtent());
+    fit(loop.getExtent(), /*isWhole=*/true);
     for (Operation &op : *loop.getBody()) {
       auto group = op.getAttrOfType<IntegerAttr>(attr::kRowGroup);
       if (!group)
         continue;
       Value element =
           isa<memref::LoadOp>(op) ? op.getResult(0) : op.getOperand(0);
-      tile = std::min(std::gcd(tile, group.getInt()),
-                      tileBytes / getElementBytes(element.getType()));
+      fit(group.getInt(),
+          std::cmp_equal(group.getInt(), ParallelOp(rows).getExtent()));
+      tile = std::min(tile, tileBytes / getElementBytes(element.getType()));
       transposes = true;
     }
   }

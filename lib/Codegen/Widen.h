@@ -22,7 +22,8 @@ struct RowsSummary {
   bool hasFolds = false;
   /// The side of the square tiles in which it can transpose; 1 if it does not.
   /// A row of a tile has at most 16 elements and `tileBytes`.
-  int64_t getTile(int64_t tileBytes) const;
+  /// With `mayOverlap`, it need not divide a long extent.
+  int64_t getTile(int64_t tileBytes, bool mayOverlap = false) const;
 
   ParallelOp rows;
 };

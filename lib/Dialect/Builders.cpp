@@ -131,6 +131,10 @@ Value createTranspose(LocBuilder &b, Value input,
       permutation, [&](int64_t dim) { return getShape(input)[dim] != 1; });
   if (llvm::is_sorted(moved))
     return createView(b, input, shape);
+  if (auto earlier = input.getDefiningOp<linalg::TransposeOp>())
+    return createTranspose(
+        b, earlier.getInput(),
+        applyPermutation(earlier.getPermutation(), permutation));
   return createPermute(b, input, permutation);
 }
 

@@ -53,6 +53,7 @@ void buildParallelize(OpPassManager &passes, const PlanOptions &options,
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse) {
   passes.addPass(createExpandAttention({target != "cpu" || !fuse}));
   passes.addPass(createFormBatchMatmuls());
+  passes.addPass(createSinkTransposes());
   passes.addPass(createLegalizeMatmuls({target.str()}));
   passes.addPass(createHoistFrozen());
   passes.addPass(createLegalizeCollectives());

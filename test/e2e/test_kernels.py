@@ -162,7 +162,9 @@ def test_argmax_is_a_reduction_with_two_results(target, dim, mesh):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
-@pytest.mark.parametrize("shape", [(3, 5, 7), (16, 32, 48), (4, 20, 136), (2, 1, 64)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 5, 7), (16, 32, 48), (4, 20, 136), (2, 1, 64), (1, 67, 131)], ids=str
+)
 def test_every_transpose(target, shape, dtype):
     x, g = (30 * torch.randn(shape)).to(dtype), Graph()
     a, orders = g.input("a", x), list(itertools.permutations(range(3)))

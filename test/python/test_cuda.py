@@ -10,6 +10,7 @@ import pytest
 import torch
 from models import MLP, decibels, tiny, token_ids
 from torch import nn
+from training import next_token
 
 import fp8c
 
@@ -80,6 +81,21 @@ def test_training(place):
                 each(given)
     with torch.no_grad():
         assert decibels(compiled(x.to(device)).cpu(), eager(x)) > 90
+
+
+@torch.enable_grad()
+def test_trainer(place):
+    device, target = place
+    eager = tiny("llama", num_hidden_layers=1)
+    model, ids = copy.deepcopy(eager).to(device), token_ids(2, 16)
+    ours, theirs = (torch.optim.AdamW(each.parameters()) for each in (model, eager))
+    trainer = fp8c.Trainer(model, ours, next_token, recipe="none", target=target)
+    for _ in range(3):
+        loss, expected = trainer.step(ids.to(device)), next_token(eager, ids)
+        assert loss.device.type == device and decibels(loss.cpu(), expected) > 80
+        theirs.zero_grad()
+        expected.backward()
+        theirs.step()
 
 
 def test_generate(place):

@@ -37,10 +37,30 @@ int64_t estimateWork(Operation *op) {
   return work;
 }
 
+/// Whether computing an element twice does no harm.
+bool isRepeatable(func::FuncOp kernel) {
+  return llvm::none_of(kernel.getArguments(), [](Value buffer) {
+    return llvm::any_of(buffer.getUsers(), llvm::IsaPred<memref::LoadOp>) &&
+           llvm::any_of(buffer.getUsers(), llvm::IsaPred<memref::StoreOp>);
+  });
+}
+
+/// Where the `index`th `size` elements start. With `overlaps`, the last ones
+/// move back to end where `extent` does.
+Value emitStart(LocBuilder &b, Value index, int64_t size, int64_t extent,
+                bool overlaps) {
+  Value start = b.createOrFold<arith::MulIOp>(index, createIndex(b, size));
+  if (!overlaps || extent % size == 0)
+    return start;
+  return arith::MinUIOp::create(b, start, createIndex(b, extent - size));
+}
+
 /// Emits the `runIndex`th run of `loop`'s lanes, as far as it has them.
 SmallVector<Value> emitRun(LocBuilder &b, ParallelOp loop, RowValues rows,
                            int64_t width, Value runIndex, int64_t run) {
-  int64_t steps = loop.getExtent() / width, rest = loop.getExtent() % width;
+  bool isTiled = rows.size() > 1;
+  int64_t extent = loop.getExtent(), rest = isTiled ? 0 : extent % width;
+  int64_t steps = llvm::divideCeil(extent - rest, width);
   Value stepsInRun = createIndex(b, run / width);
   Value begin = arith::MulIOp::create(b, runIndex, stepsInRun);
   Value end = arith::MinUIOp::create(
@@ -49,7 +69,7 @@ SmallVector<Value> emitRun(LocBuilder &b, ParallelOp loop, RowValues rows,
       b, begin, end, createIndex(b, 1), createIdentities(b, loop, width),
       [&](OpBuilder &nested, Location loc, Value step, ValueRange totals) {
         LocBuilder b(loc, nested);
-        Value first = arith::MulIOp::create(b, step, createIndex(b, width));
+        Value first = emitStart(b, step, width, extent, isTiled);
         scf::YieldOp::create(b,
                              emitLaneStep(b, loop, rows, first, width, totals));
       });
@@ -81,11 +101,11 @@ LogicalResult mapKernel(func::FuncOp kernel) {
     return kernel.emitOpError("needs exactly one loop over rows on the CPU");
   ParallelOp rows = loops.front();
   RowsSummary summary(rows);
-  int64_t tile = summary.getTile(kTileBytes);
+  int64_t tile = summary.getTile(kTileBytes, isRepeatable(kernel));
   int64_t run = summary.hasFolds ? llvm::alignTo(summary.lanes, kWidth)
                 : tile > 1       ? kTransposingRun
                                  : kRun;
-  int64_t groups = rows.getExtent() / tile;
+  int64_t groups = llvm::divideCeil(rows.getExtent(), tile);
   int64_t runs = llvm::divideCeil(summary.lanes, run), tasks = groups * runs;
 
   LocBuilder b(rows.getLoc(), rows);
@@ -109,7 +129,7 @@ LogicalResult mapKernel(func::FuncOp kernel) {
   Value isFirstRun = b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq,
                                                    runIndex, createIndex(b, 0));
   emitRows(b, rows, {},
-           b.createOrFold<arith::MulIOp>(group, createIndex(b, tile)), tile,
+           emitStart(b, group, tile, rows.getExtent(), /*overlaps=*/true), tile,
            isFirstRun, [&](ParallelOp loop, RowValues values) {
              return emitRun(b, loop, values, tile > 1 ? tile : kWidth, runIndex,
                             run);
