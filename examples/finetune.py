@@ -44,9 +44,8 @@ def train(
 
     step: Callable[[torch.Tensor], Any] = step_in_pytorch
     if name == "float8":
-        trainer = fp8c.Trainer(
-            model, optimizer, loss_fn, recipe=args.recipe, mesh=args.mesh, clip_grad_norm=MAX_NORM
-        )
+        options = {"recipe": args.recipe, "skip": args.skip, "mesh": args.mesh}
+        trainer = fp8c.Trainer(model, optimizer, loss_fn, clip_grad_norm=MAX_NORM, **options)
         step = trainer.step
 
     losses, start = [], time.perf_counter()
@@ -96,6 +95,8 @@ def main() -> None:
     parser.add_argument("text", nargs="?", type=Path, help="by default, Python's reference")
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--recipe", default="rowwise")
+    # The gradient of a softmax over the vocabulary spans more than float8's range.
+    parser.add_argument("--skip", default="lm_head", help="layers to keep out of float8")
     parser.add_argument("--mesh", help="such as dp=2,tp=2")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--steps", type=int, default=200)

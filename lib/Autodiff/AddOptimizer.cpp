@@ -175,7 +175,10 @@ private:
   void deriveFactors(Value steps, int64_t groups) {
     auto type = RankedTensorType::get(groups, b.getF64Type());
     SmallVector<Access> inputs{{steps, AffineMap::get(1, 0, b.getContext())}};
-    for (StringRef setting : rule.settings) {
+    SmallVector<StringRef> settings(rule.settings);
+    if (!rule.moments.empty())
+      settings.push_back("missed");
+    for (StringRef setting : settings) {
       BlockArgument input =
           appendArgument(func, type, Role::Input, "optimizer." + setting);
       func.setArgAttr(input.getArgNumber(), attr::kSharding,
@@ -190,7 +193,10 @@ private:
                 b, b.getF64Type(),
                 arith::AddIOp::create(b, in[0],
                                       arith::ConstantIntOp::create(b, 1, 64)));
-            SmallVector<Value> all = rule.derive(b, in.drop_front(), step);
+            if (!rule.moments.empty())
+              step = arith::SubFOp::create(b, step, in.back());
+            SmallVector<Value> all =
+                rule.derive(b, in.slice(1, rule.settings.size()), step);
             count = all.size();
             return all[factors.size()];
           }));
@@ -276,9 +282,10 @@ struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {
                               StringAttr::get(&getContext(), optimizer));
 
     for (auto func : getOperation().getOps<func::FuncOp>()) {
+      // One without a gradient is state too: a sibling program may train it.
       for (BlockArgument argument : func.getArguments())
         if (func.getArgAttr(argument.getArgNumber(), attr::kWeight) ||
-            (!takesStep && isTrainable(argument)))
+            isTrainable(argument))
           changeRole(argument, Role::State);
       if (SmallVector<Trained> trained = takeGradients(func);
           takesStep && !trained.empty())

@@ -23,6 +23,23 @@ namespace {
 
 bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
 
+/// Whether `op` only converts a term of a weight's gradient. Each rank may do
+/// that to its own partial sum, so that all terms meet in one reduce-scatter.
+bool roundsGradient(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  if (!structured || structured.getNumReductionLoops() > 0 ||
+      !llvm::all_of(
+          *structured.getBlock(),
+          llvm::IsaPred<arith::ExtFOp, arith::TruncFOp, linalg::YieldOp>) ||
+      !op->hasOneUse())
+    return false;
+  for (op = *op->user_begin(); !isa<GradientOp>(op); op = *op->user_begin())
+    if (std::optional<ShardingRule> rule = getShardingRule(op);
+        !rule || !rule->isLinear || !op->hasOneUse())
+      return roundsGradient(op);
+  return true;
+}
+
 class Propagator {
 public:
   /// `states` holds the shardings that all functions give their state.
@@ -194,7 +211,7 @@ private:
       layout.adopt(rule.results[resultIndex], wanted);
     adoptOperands(op, rule, layout);
     ArrayRef<StringAttr> deferred;
-    if (rule.isLinear)
+    if (rule.isLinear || roundsGradient(op))
       deferred = findDeferredSum(op, layout);
     auto defer = [&](ShardingAttr sharding) {
       return deferred.empty()

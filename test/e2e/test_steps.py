@@ -81,6 +81,13 @@ def test_mistakes(compiler, tmp_path):
     assert "that name is for the losses" in error(clashing)
 
 
+def test_steps_that_change_nothing_are_reported(compiler, tmp_path):
+    tensors = save({"x": X / 0, "w": W}, tmp_path / "tensors")
+    files = ["--inputs", tensors, "--weights", tensors, "-o", tmp_path / "out"]
+    process = command("fp8-run", compiler(SOURCE, "--train=sgd").path, *files, "--steps=3")
+    assert "3 of 3 steps changed nothing: 3 had a gradient that is not finite" in process.stderr
+
+
 def test_another_entry_only_runs(target):
     other = """
     func.func @scale(%x: !v {fp8.input = "x"}, %w: !v {fp8.param = "w", fp8.aliases = ["tied"]})

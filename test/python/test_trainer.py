@@ -95,6 +95,39 @@ def test_an_optimizer_with_state_is_taken_over(name):
     assert twins.trainer.step_count == (3 if name == "adamw" else 1)
 
 
+@pytest.mark.parametrize("name", ["momentum", "adamw"])
+def test_a_weight_counts_only_the_steps_that_reach_it(name):
+    def loss_fn(module, x, *, trains_up):
+        with torch.set_grad_enabled(trains_up):
+            hidden = module.up(x)
+        return module.down(hidden.tanh()).square().mean()
+
+    twins = Twins(MLP(), OPTIMIZERS[name], loss_fn)
+    for trains_up in False, False, True, False, True, True, False:
+        twins.step(batch()[0], trains_up=trains_up)
+    twins.check_weights()
+
+
+def test_a_batch_that_does_not_divide_runs_as_fewer_microbatches():
+    twins = Twins(MLP(), sgd, mesh={"dp": 2}, microbatches=4)
+    twins.step(*batch(8))
+    for rows, count in (4, 2), (3, 1):
+        with pytest.warns(UserWarning, match=f"{rows} rows do not divide.*run as {count}"):
+            twins.step(*batch(rows))
+    twins.check_weights()
+
+
+def test_every_gradient_is_scattered_in_the_reduce_dtype():
+    lm = tiny("llama", tie_word_embeddings=True, num_hidden_layers=1)
+    twins = Twins(lm, sgd, next_token, mesh={"dp": 2}, param_dtype="bf16", reduce_dtype="bf16")
+    twins.trainer.step(ids := token_ids(2, 6))
+    twins.step_twin(ids)
+    twins.check_weights(limit=25)
+    sums = [each for each in twins.trainer.report()["collectives"] if each["op"] != "all_gather"]
+    assert [x["dtype"] for x in sums if x["op"] == "reduce_scatter"] == ["bf16"] * 11
+    assert max(x["bytes"] for x in sums if x["op"] == "all_reduce") < 64
+
+
 def test_extras_keywords_and_evaluation():
     def loss_fn(module, x, *, target, scale):
         y = module(x)

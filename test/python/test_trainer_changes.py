@@ -36,6 +36,19 @@ def test_the_module_is_updated_on_request_and_can_then_be_changed():
     twins.check_weights()
 
 
+def test_a_checkpoint_can_be_restored_but_excuses_no_other_write():
+    twins, held_out = Twins(MLP(), sgd), batch()
+    twins.step(*batch())
+    checkpoint, loss = twins.trainer.state_dict(), twins.trainer.evaluate(*held_out)
+    twins.module.up.weight.detach().clamp_(-100, 100)
+    with pytest.raises(RuntimeError, match="'up.weight' was changed"):
+        twins.trainer.step(*batch())
+    twins.module.load_state_dict(checkpoint)
+    twins.step(*batch())
+    twins.module.load_state_dict(checkpoint)
+    assert twins.trainer.evaluate(*held_out) == loss
+
+
 def test_evaluation_sees_the_buffers_that_steps_change():
     class Centered(MLP):
         def __init__(self):

@@ -56,10 +56,26 @@ def microbatches_and_dropout(rank):
     assert (y == 0).any() and all(torch.equal(each, y) for each in everyone)
 
 
+def what_is_no_batch(rank):
+    def loss_fn(module, x, row, gain):
+        return gain * (module(x).square().mean() + module(row).sum())
+
+    torch.manual_seed(rank)
+    with pytest.raises(ValueError, match="'up.weight' differs between ranks 0 and 1"):
+        Twins(MLP(), sgd)
+    torch.manual_seed(0)
+    twins, (x, rows), one = Twins(MLP(), sgd, loss_fn, timeout=120), batch(), torch.tensor(1.0)
+    twins.step(x, rows[:1], one, parts=[x.chunk(4)[rank], rows[:1], one])
+    twins.step(x, rows[:4], one, parts=[x.chunk(4)[rank], rows[rank][None], one])
+    with pytest.raises(ValueError, match="argument 2 is a scalar that differs"):
+        twins.trainer.step(x.chunk(4)[rank], rows[:1], one * rank)
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     whole_batch(dist.get_rank())
     microbatches_and_dropout(dist.get_rank())
+    what_is_no_batch(dist.get_rank())
     dist.barrier()
     dist.destroy_process_group()
     print("all checked")

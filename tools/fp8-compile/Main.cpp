@@ -37,7 +37,7 @@ static void addTrainingOptions(CLI::App &app,
                      "Blocks that run again in the backward pass: 'layers.*'")};
   app.add_option("--clip-grad-norm", training.clipGradNorm,
                  "Scale gradients down to this global norm")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1e-6, 1e9).description(""))
       ->needs(train);
   app.callback([=] {
     for (CLI::Option *option : needGradients)

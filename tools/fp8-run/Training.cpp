@@ -36,6 +36,17 @@ double valueOf(fp8rt_dtype dtype, const std::byte *data) {
   }
 }
 
+/// All processes must ask, and that of rank 0 is told.
+int64_t readCounter(const fp8rt::Program &program, fp8rt::Session &session,
+                    std::string_view name) {
+  int64_t count = 0;
+  for (uint32_t index = 0; index < program.describe().tensors; ++index)
+    if (auto tensor = program.tensor(index);
+        tensor.role == FP8RT_STATE && tensor.name == name)
+      session.read(index, std::as_writable_bytes(std::span(&count, 1)));
+  return count;
+}
+
 /// A line on the terminal, which goes when the steps end.
 class Progress {
 public:
@@ -88,7 +99,8 @@ Training::Training(const fp8rt::Program &program, uint32_t entry,
       {"optimizer.nesterov", 0},
       {"optimizer.beta1", 0.9},
       {"optimizer.beta2", 0.999},
-      {"optimizer.eps", 1e-8}};
+      {"optimizer.eps", 1e-8},
+      {"optimizer.missed", 0}};
 
   fp8rt_entry_info info = program.entry(entry);
   if (info.output_count == 0)
@@ -128,14 +140,26 @@ void Training::run(fp8rt::Session &session, Outputs &outputs,
   uint32_t index = program.entry(entry).outputs[0];
   fp8rt::Program::Tensor loss = program.tensor(index);
   std::vector<std::byte> losses, latest(loss.bytes);
-  Progress progress(steps, leads);
+  int64_t takenBefore = readCounter(program, session, "optimizer.step");
+  int64_t skippedBefore = readCounter(program, session, "optimizer.skipped");
+  std::optional<Progress> progress(std::in_place, steps, leads);
   for (uint32_t done = 1; done <= steps; ++done) {
     session.run(entry);
     session.read(index, latest);
     losses.insert(losses.end(), latest.begin(), latest.end());
-    progress.show(done, valueOf(loss.dtype, latest.data()));
+    progress->show(done, valueOf(loss.dtype, latest.data()));
   }
+  progress.reset();
   int64_t count = steps;
+  int64_t taken = readCounter(program, session, "optimizer.step") - takenBefore;
+  int64_t skipped =
+      readCounter(program, session, "optimizer.skipped") - skippedBefore;
+  if (leads && taken < count)
+    fmt::print(
+        stderr,
+        "fp8-run: warning: {} of {} steps changed nothing: {} had a gradient "
+        "that is not finite, and {} a fault, such as an index out of range\n",
+        count - taken, count, skipped, count - taken - skipped);
   fp8rt_tensor_info info{"losses", loss.dtype, 1, &count, losses.size()};
   outputs.add(info, std::move(losses));
 }

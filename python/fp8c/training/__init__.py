@@ -65,6 +65,8 @@ class Trainer(Opaque):
         device_of(self.module, self._options)
 
         self._replicas = Replicas(self._ranks) if self._ranks.peers else None
+        if self._replicas:
+            self._replicas.check_equal_weights(self.module)
         self._checks = Checks()
         self._lock = threading.RLock()
         self._last_entry: Entry | None = None
@@ -119,8 +121,7 @@ class Trainer(Opaque):
                     paths.setdefault(each, []).append(path)
             state = self._programs.state
             state.take_from_module(state.written())
-            values = {each: state.gather(name) for name, each in state.moving().items()}
-            state.is_ahead = False
+            values = {each: state.hand_out(name) for name, each in state.moving().items()}
             rest = [each for each in paths if each not in values]
             values |= {x: x.detach().to("cpu", copy=True) for x in rest if not x.is_meta}
             if self._options.weights:
@@ -162,7 +163,7 @@ class Trainer(Opaque):
 
             with uninterrupted():
                 is_first_rank = self._ranks.peers[:1] in ((), (process_rank(),))
-                outputs = program.run(leaves, self.optimizer, is_first_rank)
+                outputs = program.run(leaves, self._programs.settings(program), is_first_rank)
                 outputs = {name: each.to(self._programs.device) for name, each in outputs.items()}
                 if train != "none":
                     self._programs.has_stepped = self._programs.state.is_ahead = True

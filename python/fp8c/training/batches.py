@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from .._fingerprint import Fingerprint
 from .._ranks import Ranks
+from .checksums import checksum
 
 _T = TypeVar("_T")
 
@@ -37,6 +38,16 @@ class Replicas:
         by_process = dict(zip(sorted(peers), values, strict=True))
         return [by_process[peer] for peer in peers]
 
+    def check_equal_weights(self, module: torch.nn.Module) -> None:
+        own = {path: checksum(each) for path, each in module.named_parameters() if not each.is_meta}
+        first, *others = self.exchange(own)
+        for rank, theirs in enumerate(others, 1):
+            if differing := [path for path in first if theirs.get(path) != first[path]]:
+                raise ValueError(
+                    f"'{differing[0]}' differs between ranks 0 and {rank}. All processes must start"
+                    " from the same weights: load them, or call torch.manual_seed() first"
+                )
+
     def count_rows(self, leaves: Sequence[Any], *must_agree: Any) -> Rows:
         calls = self.exchange([*map(_describe, leaves), *map(_describe, must_agree)])
         tp = self._ranks.mesh.tp
@@ -47,12 +58,25 @@ class Replicas:
                     raise ValueError(
                         f"ranks {other} and {rank} make different calls, on {_shapes(calls[other])}"
                         f" and on {_shapes(call)}. Only dimension 0 of tensors may differ, and only"
-                        " between dp replicas"
+                        " between dp replicas; Python values may not"
                     )
         rows = [tuple(call[leaf][0] for call in calls[::tp]) for leaf in range(len(leaves))]
-        # Beside a larger batch, a single row is there to be broadcast.
+        # Beside a larger batch, a single row that all have is there to be broadcast.
         least = 1 if any(count > 1 for each in rows for count in each) else -1
-        return tuple(None if set(each) in ({-1}, {least}) else each for each in rows)
+        shared = {index for index, each in enumerate(rows) if set(each) in ({-1}, {least})}
+        for index in self._find_differing(leaves, shared):
+            if not leaves[index].dim():
+                raise ValueError(
+                    f"argument {index} is a scalar that differs between processes, but the loss is"
+                    " the whole batch's. Compute it in loss_fn, or give it a dimension"
+                )
+            shared.remove(index)
+        return tuple(None if index in shared else each for index, each in enumerate(rows))
+
+    def _find_differing(self, leaves: Sequence[Any], indices: set[int]) -> list[int]:
+        own = {i: checksum(leaves[i]) for i in sorted(indices) if torch.is_tensor(leaves[i])}
+        everyone = self.exchange(own) if own else []
+        return [index for index in own if any(each[index] != own[index] for each in everyone)]
 
     def join(self, part: torch.Tensor) -> torch.Tensor:
         parts = self.exchange(part.to("cpu", copy=True))[:: self._ranks.mesh.tp]

@@ -1,6 +1,6 @@
 """Reads what a torch optimizer asks for, and exchanges state with it. It never runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -58,15 +58,14 @@ def groups_of(optimizer: Optimizer, module: torch.nn.Module) -> dict[str, int]:
     return groups
 
 
-def hyperparameter(optimizer: Optimizer, name: str, groups: int) -> torch.Tensor:
-    """The input `name` of a program. Groups after the first `groups` train nothing."""
+def hyperparameter(groups: Sequence[Mapping[str, Any]], name: str) -> torch.Tensor:
+    """The input `name` of a program."""
     key = name.removeprefix("optimizer.")
 
     def value_in(group: Mapping[str, Any]) -> float:
         return float(group["betas"][key == "beta2"] if key.startswith("beta") else group[key])
 
-    values = [value_in(group) for group in optimizer.param_groups[:groups]]
-    return torch.tensor(values, dtype=torch.float64, device="cpu")
+    return torch.tensor(list(map(value_in, groups)), dtype=torch.float64, device="cpu")
 
 
 def note_step(optimizer: Optimizer) -> None:

@@ -1,6 +1,6 @@
 """One loaded program of a trainer: a step, or an evaluation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,12 +9,27 @@ from .._cache import Entry
 from .._native import runtime, to_dlpack
 from . import optimizers
 from .batches import Rows
+from .cohorts import Cohort
+from .objective import PREFIX
 from .state import DTYPES
 
 
 class Program:
-    def __init__(self, entry: Entry, session: runtime.Session, device: torch.device) -> None:
-        self.entry, self._session = entry, session
+    def __init__(
+        self, entry: Entry, session: runtime.Session, device: torch.device, cohorts: list[Cohort]
+    ) -> None:
+        self.entry, self._session, self.cohorts = entry, session, cohorts
+        owners = {
+            each.name.rpartition(".")[0]
+            for each in entry.program.tensors
+            if each.role == "state" and each.name.endswith(optimizers.MOMENTS)
+        }
+        self.trained = frozenset(
+            each.path.removeprefix(PREFIX)
+            for each in entry.signature.weights
+            if each.name in owners
+        )
+        """The weights whose moments it advances."""
         # The runtime copies between the host and a GPU program, but a CPU program knows no GPU.
         self._staging = torch.device("cpu") if entry.program.target == "cpu" else device
         (main,) = entry.program.entries
@@ -34,7 +49,7 @@ class Program:
         )
 
     def run(
-        self, leaves: Sequence[Any], optimizer: torch.optim.Optimizer, is_first_rank: bool
+        self, leaves: Sequence[Any], settings: Sequence[Mapping[str, Any]], is_first_rank: bool
     ) -> dict[str, torch.Tensor]:
         staging, inputs = self._staging, []
         for name, shape, dtype in self._inputs:
@@ -45,7 +60,7 @@ class Program:
                 seed = self._session.maximum(drawn if is_first_rank else -1)
                 value = torch.tensor(seed, device="cpu")
             else:
-                value = optimizers.hyperparameter(optimizer, name, *shape)
+                value = optimizers.hyperparameter(settings[: shape[0]], name)
             inputs.append(to_dlpack(value))
         outputs = {
             name: torch.empty(shape, dtype=dtype, device=staging)

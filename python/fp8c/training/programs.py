@@ -1,7 +1,9 @@
 """Finds a trainer's program for each call, and keeps up with the module and the optimizer."""
 
+import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from .._native import runtime
 from .._options import DTYPES, Options
 from .._ranks import Ranks
 from . import optimizers
+from .cohorts import Cohorts
 from .objective import PREFIX, Objective, for_evaluation
 from .program import Program
 from .state import State
@@ -30,6 +33,7 @@ class Programs:
         self._options, self._ranks = options, ranks
         self.state = State(objective, options, ranks)
         self.has_stepped = False
+        self._cohorts = Cohorts()
         self._programs: dict[Hashable, Program] = {}
         self._loads = 0
         self._last_key: Hashable = None
@@ -62,11 +66,24 @@ class Programs:
         self.catch_up()
 
         key = call, self._digest, *self._groups.values()
-        if key not in self._programs:
-            self._programs[key] = self._add(train, args, kwargs)
+        while key not in self._programs:
+            program = self._add(train, args, kwargs)
+            if program.trained and self._cohorts.admit(program.trained):
+                self._programs.clear()
+                continue
+            self._programs[key] = program
             if len(self._programs) > _MOST_LOADED:
                 del self._programs[next(iter(self._programs))]
         return self._programs[key]
+
+    def settings(self, program: Program) -> list[Mapping[str, Any]]:
+        """Those of each of the program's groups, for a step that is about to be taken."""
+        if program.trained:
+            self._cohorts.enter(program.trained, lambda: self.state.count(optimizers.STEP) or 0)
+        groups = self._optimizer.param_groups
+        return [
+            groups[each[0]] | {"missed": self._cohorts.missed(each)} for each in program.cohorts
+        ]
 
     def catch_up(self) -> None:
         if self._is_current() and (self.has_stepped or not self.state.has_ended):
@@ -90,6 +107,7 @@ class Programs:
         if changes or (self.state.has_ended and not self.has_stepped):
             self._programs.clear()
             self.state = State(self._objective, self._options, self._ranks)
+            self._cohorts = Cohorts()
         self.state.take_from_module(self.state.written())
         self._groups, self._terms, self.device = groups, terms, device
         self._observe()
@@ -118,7 +136,10 @@ class Programs:
     def _add(self, train: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Program:
         options, evaluates = self._options, train == "none"
         device = _arguments.check_devices(args, kwargs, self.device)
-        groups = {PREFIX + path: number for path, number in self._groups.items()}
+        cohort_of = self._cohorts.divide(self._groups)
+        cohorts = list(dict.fromkeys(cohort_of.values()))
+        groups = {PREFIX + path: cohorts.index(each) for path, each in cohort_of.items()}
+        options = replace(options, microbatches=self._count_microbatches(args, kwargs))
         importing = importer.Options(
             whole_outputs=bool(self._ranks.peers),
             strip_prefix=PREFIX,
@@ -149,7 +170,24 @@ class Programs:
                 RecompileWarning,
                 stacklevel=5,
             )
-        return Program(entry, session, device)
+        return Program(entry, session, device, cohorts)
+
+    def _count_microbatches(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int | None:
+        """They must be equal, which an epoch's last batch may not allow."""
+        wanted, replicas = self._options.microbatches, self._ranks.mesh.dp
+        if not wanted:
+            return None
+        leaves, _ = importer.flatten_arguments(args, kwargs)
+        sizes = [len(x) for x in leaves if isinstance(x, torch.Tensor) and x.dim()]
+        rows = math.gcd(*([each for each in sizes if each > 1] or sizes))
+        count = max((n for n in range(1, wanted + 1) if rows % (n * replicas) == 0), default=1)
+        if count != wanted:
+            warnings.warn(
+                f"{rows} rows do not divide into {wanted} microbatches on each of {replicas}"
+                f" replicas, so batches of this shape run as {count}",
+                stacklevel=6,
+            )
+        return count
 
 
 class _Identity:

@@ -12,6 +12,7 @@ from .._options import Options
 from .._progress import progress
 from .._ranks import Ranks
 from . import optimizers
+from .checksums import checksum
 from .interrupts import uninterrupted
 from .objective import Objective
 
@@ -47,7 +48,9 @@ class State:
         self.buffers: list[str] = []
         """The state that is no parameter, but is the module's."""
         self.is_ahead = False
-        """Whether there have been steps whose results the user has not fetched."""
+        """Whether there have been steps whose results the module lacks."""
+        self._handed_out: set[tuple[str, int]] = set()
+        """Checksums of trained values, which may come back as a checkpoint is restored."""
 
     def load(
         self, entry: Entry, gpu: int | None, held: Mapping[str, torch.Tensor]
@@ -103,6 +106,12 @@ class State:
             session.gather(tensor.index, to_dlpack(value))
         return value
 
+    def hand_out(self, name: str) -> torch.Tensor:
+        value = self.gather(name)
+        if self.is_ahead:
+            self._handed_out.add((name, checksum(value.to(self._tensor(name).dtype))))
+        return value
+
     def copy_to_module(self, name: str) -> None:
         tensor = self._tensor(name)
         with torch.no_grad():
@@ -123,7 +132,8 @@ class State:
         if self._latest is None:
             return
         for name in names:
-            if self.is_ahead and name in self._holders and self._holders[name][1].trained:
+            is_stale = self.is_ahead and name in self._holders and self._holders[name][1].trained
+            if is_stale and (name, checksum(self._tensor(name))) not in self._handed_out:
                 raise RuntimeError(
                     f"'{name}' was changed in the module, where its value is older than the"
                     " trainer's. Call update_module() first, and then make the change"
