@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("text", nargs="?", type=Path, help="by default, Python's reference")
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--recipe", default="rowwise")
-    # The gradient of a softmax over the vocabulary spans more than float8's range.
+    # A float8 head makes the gradients of all layers below it much noisier.
     parser.add_argument("--skip", default="lm_head", help="layers to keep out of float8")
     parser.add_argument("--mesh", help="such as dp=2,tp=2")
     parser.add_argument("--device", default="cpu")

@@ -27,3 +27,7 @@ def test_four_processes(tmp_path):
         tmp_path, max_shard_size="100KB"
     )
     assert torchrun("as_a_rank.py", tmp_path).count("all checked") == 4
+
+
+def test_a_trainer_in_four_processes():
+    assert torchrun("trainer_as_a_rank.py").count("all checked") == 4
