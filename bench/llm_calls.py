@@ -77,7 +77,7 @@ def _seconds(call: Callable[..., object], *args: Any) -> float:
     return time.perf_counter() - start
 
 
-def _outside(native_call: Callable[..., None], call: Callable[[], object]) -> float:
+def _outside(native_call: Callable[..., object], call: Callable[[], object]) -> float:
     """The median time of `call`, less that of what stands for the runtime."""
     native: list[float] = []
     with mock.patch.object(

@@ -114,7 +114,8 @@ struct SplitBackward : impl::SplitBackwardBase<SplitBackward> {
     }
     if (failed(checkPropagated(main)))
       return signalPassFailure();
-    module.insert(std::next(main->getIterator()), splitOffBackward(main, gradients));
+    module.insert(std::next(main->getIterator()),
+                  splitOffBackward(main, gradients));
   }
 };
 

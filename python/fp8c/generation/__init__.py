@@ -47,7 +47,7 @@ def generate(
 
     options = Options()
     if isinstance(model, CompiledModule):
-        model, options = model.original, model._options
+        options, model = model._options, model.original
     lm = check_model(model)
     for name in keywords.keys() - NAMES - _OPTIONS:
         close = difflib.get_close_matches(name, NAMES | _OPTIONS, n=1)
