@@ -32,9 +32,11 @@ def command(name, *args, env=None, stdin=None):
     )
 
 
-def succeed(process):
+def succeed(process, warning=None):
+    """Gives what a command printed. Apart from notes, it may say only `warning`, and must."""
     assert process.returncode == 0, process.stderr
-    assert all(line.startswith("fp8-compile: note: ") for line in process.stderr.splitlines())
+    said = [line for line in process.stderr.splitlines() if "fp8-compile: note: " not in line]
+    assert [warning in line for line in said] == [True] if warning else not said, said
     return process.stdout
 
 
@@ -141,10 +143,10 @@ class Target:
         poison = {} if self.is_simulated else {"FP8RT_POISON": "1"}
         return poison | (self.gpus.environment(program.folder) if self.is_gpu else {})
 
-    def launch(self, ranks, args, env):
+    def launch(self, ranks, args, env, warning=None):
         """Gives what fp8-run printed. Two ranks that have one GPU run as processes on it."""
         if not self.is_gpu or ranks <= self.gpus.count:
-            return succeed(command("fp8-run", *args, env=env))
+            return succeed(command("fp8-run", *args, env=env), warning)
         if ranks > 2 or not self.may_share_a_gpu:
             pytest.skip(f"needs {ranks} GPUs")
         args = [arg for arg in args if arg != "--processes"]
@@ -156,16 +158,17 @@ class Target:
         with ThreadPoolExecutor(ranks) as pool:
             processes = list(pool.map(run_rank, range(ranks)))
         assert not any(each.returncode for each in processes), [each.stderr for each in processes]
-        return "".join(map(succeed, processes))
+        return succeed(processes[0], warning) + "".join(map(succeed, processes[1:]))
 
-    def execute(self, program, inputs, weights=None, *flags, env=None):
+    def execute(self, program, inputs, weights=None, *flags, env=None, warning=None):
         """Gives the outputs by name, and what fp8-run printed."""
         output = self.scratch / "outputs.safetensors"
         output.unlink(missing_ok=True)
         args = [program.path, "-o", output, "--timeout", 60, *flags]
         args += ["--inputs", save(inputs, self.scratch / "inputs.safetensors")]
         args += ["--weights", save(weights or {}, self.scratch / "weights.safetensors")]
-        printed = self.launch(program.ranks, args, self.environment(program) | (env or {}))
+        env = self.environment(program) | (env or {})
+        printed = self.launch(program.ranks, args, env, warning)
         return {name: value.clone() for name, value in load_file(output).items()}, printed
 
     def run(self, source, inputs, weights=None, flags=(), run_flags=()):

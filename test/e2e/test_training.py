@@ -30,10 +30,11 @@ def block(loss, data=None):
     return g, g.function(loss=g.mean_square(y, g.input("target", data["target"])))
 
 
-def train(target, flags, *run_flags, loss="error", data=None):
+def train(target, flags, *run_flags, loss="error", data=None, warning=None):
     g, source = block(loss, data)
     program = target.compile(source, *flags)
-    return program.report, *target.execute(program, g.inputs, g.weights, *run_flags)
+    results = target.execute(program, g.inputs, g.weights, *run_flags, warning=warning)
+    return program.report, *results
 
 
 def require_exact_sums(target):
@@ -172,7 +173,8 @@ def test_a_non_finite_gradient_on_one_rank_skips_the_step(target, recipe, bad):
     data["target"] = data["target"].clone()
     data["target"][-1, -1, -1] = bad
     flags = ["--train", "adamw", "--recipe", recipe, "--mesh", "dp=2,tp=2"]
-    _, out, _ = train(target, flags, "--steps", 3, data=data)
+    warning = "3 of 3 steps changed nothing: 3 had a gradient that is not finite"
+    _, out, _ = train(target, flags, "--steps", 3, data=data, warning=warning)
     assert (out["optimizer.step"], out["optimizer.skipped"]) == (0, 3)
     for name in WEIGHTS:
         assert_same_bits(out[name], data[name])
