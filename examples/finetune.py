@@ -108,11 +108,12 @@ def main() -> None:
     args = parser.parse_args()
     if min(args.steps, args.batch, args.length - 1) < 1:
         parser.error("it takes at least one step, on one sequence of two tokens")
-    if args.text and not args.text.is_file():
-        parser.error(f"there is no file '{args.text}'")
 
     reference = "\n".join(dict.fromkeys(pydoc_data.topics.topics.values()))
-    text = args.text.read_text(encoding="utf-8") if args.text else reference
+    try:
+        text = args.text.read_text(encoding="utf-8-sig") if args.text else reference
+    except (OSError, UnicodeError) as error:
+        parser.error(f"cannot read '{args.text}' as UTF-8 text: {error}")
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     ids = torch.tensor(tokenizer(text, verbose=False).input_ids)
     if len(ids) < args.length:

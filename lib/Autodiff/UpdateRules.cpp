@@ -52,8 +52,8 @@ SmallVector<Value> updateSgd(LocBuilder &b, ValueRange factors,
   return {weight - rate * decayed};
 }
 
-/// The first step's buffer is its gradient, and so is every step's in a group
-/// without momentum.
+/// The first step follows its gradient alone, and so does every step of a group
+/// without momentum, which leaves its buffers as they are.
 SmallVector<Value> deriveMomentum(LocBuilder &b, ValueRange settings,
                                   ValueRange step) {
   auto [rate, decay, momentum, dampening, nesterov] = unpack<5>(b, settings);
@@ -71,7 +71,7 @@ SmallVector<Value> updateMomentum(LocBuilder &b, ValueRange factors,
   Number kept = memory * buffer;
   Number next = kept + gain * decayed;
   return {weight - rate * nesterov.ifZero(next, decayed + momentum * next),
-          next};
+          momentum.ifZero(buffer, next)};
 }
 
 /// AdamW shrinks the weight, where Adam adds it to the gradient.

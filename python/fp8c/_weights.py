@@ -100,6 +100,8 @@ def lend(tensors: Mapping[str, torch.Tensor], options: Options) -> runtime.Weigh
     given = {name: each.detach().contiguous() for name, each in tensors.items() if not each.is_meta}
     for device in {each.device for each in given.values() if each.is_cuda}:
         torch.cuda.synchronize(device)
+    # The runtime allocates from the driver, which cannot reach what PyTorch keeps for reuse.
+    torch.cuda.empty_cache()
     capsules = {name: to_dlpack(each) for name, each in given.items()}
     return runtime.Weights(capsules, options.weights, lend=True)
 

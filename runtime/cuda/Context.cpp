@@ -30,17 +30,21 @@ const Gpu &Context::reach(unsigned other) {
                             : peers.try_emplace(other, other).first->second;
 }
 
-/// CUDA_MEMCPY2D and CUDA_MEMCPY3D_PEER name these fields alike.
+/// CUDA_MEMCPY3D and CUDA_MEMCPY3D_PEER name these fields alike. A 2-D copy
+/// would not do: it may refuse a pitch that is not from cuMemAllocPitch.
 template <typename Copy>
 static Copy describeCopy(GpuRows to, GpuRows from, size_t width, size_t rows) {
   return {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
           .srcDevice = toDevicePointer(from.data),
           .srcPitch = from.pitch,
+          .srcHeight = rows,
           .dstMemoryType = CU_MEMORYTYPE_DEVICE,
           .dstDevice = toDevicePointer(to.data),
           .dstPitch = to.pitch,
+          .dstHeight = rows,
           .WidthInBytes = width,
-          .Height = rows};
+          .Height = rows,
+          .Depth = 1};
 }
 
 void Context::copy(GpuRows to, GpuRows from, size_t width, size_t rows) {
@@ -57,8 +61,8 @@ void Context::copy(GpuRows to, GpuRows from, size_t width, size_t rows) {
         driver().memcpyDtoDAsync(toAddress, fromAddress, width, stream),
         "copy within the GPU");
   if (target == source) {
-    auto copy = describeCopy<CUDA_MEMCPY2D>(to, from, width, rows);
-    return check(driver().memcpy2DAsync(&copy, stream), "copy within the GPU");
+    auto copy = describeCopy<CUDA_MEMCPY3D>(to, from, width, rows);
+    return check(driver().memcpy3DAsync(&copy, stream), "copy within the GPU");
   }
   if (rows == 1)
     return check(driver().memcpyPeerAsync(toAddress, target, fromAddress,
@@ -67,8 +71,6 @@ void Context::copy(GpuRows to, GpuRows from, size_t width, size_t rows) {
   auto copy = describeCopy<CUDA_MEMCPY3D_PEER>(to, from, width, rows);
   copy.srcContext = source;
   copy.dstContext = target;
-  copy.srcHeight = copy.dstHeight = rows;
-  copy.Depth = 1;
   check(driver().memcpy3DPeerAsync(&copy, stream), "copy between GPUs");
 }
 

@@ -37,7 +37,7 @@
   X(memAlloc, cuMemAlloc, 3020)                                                \
   X(memFree, cuMemFree, 3020)                                                  \
   X(memGetInfo, cuMemGetInfo, 3020)                                            \
-  X(memcpy2DAsync, cuMemcpy2DAsync, 3020)                                      \
+  X(memcpy3DAsync, cuMemcpy3DAsync, 3020)                                      \
   X(memcpy3DPeerAsync, cuMemcpy3DPeerAsync, 4000)                              \
   X(memcpyDtoDAsync, cuMemcpyDtoDAsync, 3020)                                  \
   X(memcpyDtoHAsync, cuMemcpyDtoHAsync, 3020)                                  \

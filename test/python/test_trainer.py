@@ -69,6 +69,29 @@ def test_optimizers_with_groups(name):
     twins.check_weights()
 
 
+def set_momenta(twins, *momenta):
+    for optimizer in twins.optimizers:
+        for group, momentum in zip(optimizer.param_groups, momenta, strict=True):
+            group["momentum"] = momentum
+
+
+def test_momentum_that_comes_and_goes():
+    twins = Twins(MLP(), OPTIMIZERS["sgd"])
+    for momenta in (0, 0), (0, 0.9), (0.9, 0.9), (0, 0.9), (0, 0), (0.9, 0.5), (0.9, 0.5):
+        set_momenta(twins, *momenta)
+        twins.step(*batch())
+    twins.check_weights()
+
+
+def test_a_late_start_of_dampened_momentum_is_refused():
+    twins = Twins(MLP(), OPTIMIZERS["some momentum"])
+    twins.step(*batch())
+    set_momenta(twins, 0.5, 0.5)
+    with pytest.raises(NotImplementedError, match="momentum was 0 at the first step"):
+        twins.trainer.step(*batch())
+    twins.check_weights()
+
+
 def test_a_scheduler_with_clipping_and_changing_shapes(target, compilations):
     twins = Twins(MLP(), adamw, clip_grad_norm=0.05, mesh={"dp": 2, "tp": 2}, target=target)
     schedulers = [optim.lr_scheduler.OneCycleLR(each, 0.05, 8) for each in twins.optimizers]

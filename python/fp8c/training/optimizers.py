@@ -68,6 +68,13 @@ def hyperparameter(groups: Sequence[Mapping[str, Any]], name: str) -> torch.Tens
     return torch.tensor(list(map(value_in, groups)), dtype=torch.float64, device="cpu")
 
 
+def check_momentum(optimizer: Optimizer, at_first: Sequence[bool]) -> None:
+    """PyTorch does not dampen a buffer's first gradient. A program expects that in step 1."""
+    for group, had_momentum in zip(optimizer.param_groups, at_first, strict=False):
+        if group.get("momentum") and group["dampening"] and not had_momentum:
+            raise _refusal("SGD with dampening, in a group whose momentum was 0 at the first step")
+
+
 def note_step(optimizer: Optimizer) -> None:
     """Schedulers warn unless they find this mark, which their wrapper of `step` leaves."""
     vars(optimizer)["_opt_called"] = True

@@ -61,7 +61,8 @@ class Program:
                 value = torch.tensor(seed, device="cpu")
             else:
                 value = optimizers.hyperparameter(settings[: shape[0]], name)
-            inputs.append(to_dlpack(value))
+            # The runtime would wait for the GPU around each copy from the host.
+            inputs.append(to_dlpack(value.to(staging, non_blocking=True)))
         outputs = {
             name: torch.empty(shape, dtype=dtype, device=staging)
             for name, shape, dtype in self._outputs

@@ -33,6 +33,7 @@ class Programs:
         self._options, self._ranks = options, ranks
         self.state = State(objective, options, ranks)
         self.has_stepped = False
+        self._had_momentum: list[bool] = []
         self._cohorts = Cohorts()
         self._programs: dict[Hashable, Program] = {}
         self._loads = 0
@@ -78,9 +79,12 @@ class Programs:
 
     def settings(self, program: Program) -> list[Mapping[str, Any]]:
         """Those of each of the program's groups, for a step that is about to be taken."""
-        if program.trained:
-            self._cohorts.enter(program.trained, lambda: self.state.count(optimizers.STEP) or 0)
         groups = self._optimizer.param_groups
+        if not self.has_stepped:
+            self._had_momentum = [bool(group.get("momentum")) for group in groups]
+        if program.trained:
+            optimizers.check_momentum(self._optimizer, self._had_momentum)
+            self._cohorts.enter(program.trained, lambda: self.state.count(optimizers.STEP) or 0)
         return [
             groups[each[0]] | {"missed": self._cohorts.missed(each)} for each in program.cohorts
         ]

@@ -125,6 +125,8 @@ static void enqueueCopy(Copy copy, CUstream handle, Call call) {
 
 template <typename Description>
 static Copy describe(const Description *copy) {
+  require(copy->Depth == 1 && copy->srcZ == 0 && copy->dstZ == 0,
+          CUDA_ERROR_NOT_SUPPORTED, "a third dimension is not simulated");
   auto side = [](CUmemorytype type, const void *host, CUdeviceptr device,
                  size_t x, size_t y, size_t pitch) -> Side {
     size_t offset = y * pitch + x;
@@ -195,7 +197,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
       [&] { enqueueCopy({{to}, {from}, bytes}, stream, Call::Asynchronous); });
 }
 
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *copy, CUstream stream) {
   return driverCall(
       [&] { enqueueCopy(describe(copy), stream, Call::Asynchronous); });
 }
@@ -217,8 +219,6 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext toContext,
 
 CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *copy, CUstream stream) {
   return driverCall([&] {
-    require(copy->Depth == 1 && copy->srcZ == 0 && copy->dstZ == 0,
-            CUDA_ERROR_NOT_SUPPORTED, "a third dimension is not simulated");
     enqueuePeerCopy(describe(copy), copy->dstContext, copy->srcContext, stream);
   });
 }

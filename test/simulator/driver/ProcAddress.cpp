@@ -65,7 +65,7 @@ static const Symbol symbols[] = {
     SYMBOL(cuMemFreeHost, 2000),
     SYMBOL(cuMemGetInfo, 3020),
     SYMBOL(cuMemHostAlloc, 2020),
-    SYMBOL(cuMemcpy2DAsync, 3020),
+    SYMBOL(cuMemcpy3DAsync, 3020),
     SYMBOL(cuMemcpy3DPeerAsync, 4000),
     SYMBOL(cuMemcpyDtoD, 3020),
     SYMBOL(cuMemcpyDtoDAsync, 3020),

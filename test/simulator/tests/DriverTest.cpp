@@ -103,7 +103,7 @@ TEST(Driver, CopiesKeepMemoryUninitialized) {
 TEST(Driver, CopiesRectangles) {
   Gpu gpu;
   CUdeviceptr target = upload(std::vector<uint8_t>(6));
-  CUDA_MEMCPY2D copy{.srcXInBytes = 1,
+  CUDA_MEMCPY3D copy{.srcXInBytes = 1,
                      .srcMemoryType = CU_MEMORYTYPE_DEVICE,
                      .srcDevice = upload(sequence<uint8_t>(8)),
                      .srcPitch = 4,
@@ -111,8 +111,9 @@ TEST(Driver, CopiesRectangles) {
                      .dstDevice = target,
                      .dstPitch = 3,
                      .WidthInBytes = 2,
-                     .Height = 2};
-  EXPECT_OK(cuMemcpy2DAsync(&copy, gpu.stream));
+                     .Height = 2,
+                     .Depth = 1};
+  EXPECT_OK(cuMemcpy3DAsync(&copy, gpu.stream));
   EXPECT_THAT(download<uint8_t>(target, 6), ElementsAre(1, 2, 0, 5, 6, 0));
 }
 
