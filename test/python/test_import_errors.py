@@ -132,8 +132,8 @@ def test_torchscript_is_refused():
     assert "TorchScript" in problem.cause and problem.place.module == "0"
 
 
-def test_active_dropout_suggests_eval():
-    module = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.5), nn.Dropout(0.5, inplace=True))
+def test_active_alpha_dropout_suggests_eval():
+    module = nn.Sequential(nn.Linear(4, 4), nn.AlphaDropout(0.5), nn.FeatureAlphaDropout(0.5))
     error = problems_of(module, torch.ones(2, 4))
     assert [each.place.module for each in error.problems] == ["1", "2"]
     assert ".eval()" in str(error)

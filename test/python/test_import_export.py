@@ -121,7 +121,7 @@ def test_a_failed_export_loses_nothing(tmp_path):
     fp8c.export(nn.Linear(2, 2), (x,), tmp_path / "model.mlir")
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
     with pytest.raises(fp8c.UnsupportedError):
-        fp8c.export(nn.Dropout(), (x,), tmp_path / "model.mlir")
+        fp8c.export(nn.AlphaDropout(), (x,), tmp_path / "model.mlir")
     with pytest.raises(ValueError, match="where the weights would go"):
         fp8c.export(nn.ReLU(), (x,), tmp_path / "model.safetensors")
     with pytest.raises(FileNotFoundError, match="there is no folder"):

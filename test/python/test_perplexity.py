@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from models import pretrained, tokenizer
 
-TOKENS = 2048
+# The order of a sum flips codes, which moves one window's perplexity by about 1.4%, in torchao
+# too. With 32 windows, the limit is four standard errors.
+TOKENS = 32 * 512
 
 
 @pytest.mark.parametrize("recipe", ["tensorwise", "rowwise"])
