@@ -45,6 +45,7 @@ fp8_add_library(fp8-quantize
 
 fp8_add_library(fp8-parallel
   Parallel/CastBeforeGather.cpp
+  Parallel/ChooseWires.cpp
   Parallel/DeclareMesh.cpp
   Parallel/FormReduceScatters.cpp
   Parallel/LayerShardings.cpp
@@ -74,6 +75,7 @@ fp8_add_library(fp8-fusion
   Fusion/LowerDataMovement.cpp
   Fusion/LowerQuantization.cpp
   Fusion/LowerToGeneric.cpp
+  Fusion/LowerWires.cpp
   Fusion/PlainAttention.cpp
   Fusion/PlanFusions.cpp
   Fusion/Reduction.cpp

@@ -24,6 +24,8 @@ struct CompileOptions {
   std::string target;
   std::string recipe = "tensorwise", skip;
   std::string mesh, plan = "auto";
+  /// Empty: collectives carry their own types.
+  std::string wire;
   bool sequenceParallel = false;
   bool globalScales = false;
   bool fuse = true;

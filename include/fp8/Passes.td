@@ -187,6 +187,18 @@ def UnrollMicrobatches : Fp8_Pass<"fp8-unroll-microbatches"> {
   }];
 }
 
+def ChooseWires : Fp8_Pass<"fp8-choose-wires"> {
+  let summary = "Gives a wire to the collectives that would carry wider floats";
+  let description = [{
+    Leaves alone amaxes, scales, maxima, scalars such as a loss, what runs once at
+    load, and collectives that have a wire. A sum of floats as narrow as the wire
+    gets their own type as its wire, so that it is taken in f32.
+  }];
+  let options = [
+    Option<"wire", "wire", "std::string", [{""}], "f16, bf16, e4m3 or e5m2">
+  ];
+}
+
 def MergeCollectives : Fp8_Pass<"fp8-merge-collectives"> {
   let summary = "Merges small, independent all-reduces into one";
   let options = [
@@ -245,6 +257,15 @@ def LegalizeCollectives : Fp8_Pass<"fp8-legalize-collectives"> {
   let summary = "Makes collectives move equal, contiguous pieces";
   let description = [{
     Pads and transposes around them, and takes maxima of floats as integers.
+  }];
+}
+
+def LowerWires : Fp8_Pass<"fp8-lower-wires"> {
+  let summary = "Turns wires into casts, plain collectives and sums in f32";
+  let description = [{
+    Takes legalized collectives. A reduce-scatter becomes an all-to-all and a sum.
+    A small all-reduce, or one of two ranks, becomes an all-gather and a sum; any
+    other, a reduce-scatter and an all-gather.
   }];
 }
 

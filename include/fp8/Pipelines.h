@@ -14,7 +14,7 @@ namespace mlir::fp8 {
 void buildRaise(OpPassManager &passes);
 void buildTrain(OpPassManager &passes, const TrainingOptions &options);
 void buildParallelize(OpPassManager &passes, const PlanOptions &options,
-                      bool fsdp);
+                      bool fsdp, StringRef wire);
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse);
 void buildSchedule(OpPassManager &passes);
 void buildCodegen(OpPassManager &passes, bool isGpu);

@@ -9,6 +9,22 @@ bool isCombinable(Type type) {
          type.isSignlessInteger(32) || type.isSignlessInteger(64);
 }
 
+FloatType getWireType(MLIRContext *context, Wire wire) {
+  switch (wire) {
+  case Wire::F16:
+    return Float16Type::get(context);
+  case Wire::BF16:
+    return BFloat16Type::get(context);
+  case Wire::E4M3:
+    return Float8E4M3FNType::get(context);
+  case Wire::E5M2:
+    return Float8E5M2Type::get(context);
+  case Wire::None:
+    break;
+  }
+  return {};
+}
+
 namespace {
 
 LogicalResult verifyAxis(Operation *op, StringRef axis) {
@@ -56,6 +72,22 @@ LogicalResult verifyCombinable(Operation *op) {
   return success();
 }
 
+LogicalResult verifyWire(Operation *op, Wire wire,
+                         Combiner combiner = Combiner::Sum) {
+  if (wire == Wire::None)
+    return success();
+  if (combiner == Combiner::Max)
+    return op->emitOpError("takes a maximum, which has no wire");
+  Type element = getElementTypeOrSelf(op->getOperand(0));
+  FloatType narrow = getWireType(op->getContext(), wire);
+  if (element != narrow &&
+      !(isa<FloatType>(element) &&
+        element.getIntOrFloatBitWidth() > narrow.getWidth()))
+    return op->emitOpError()
+           << "cannot narrow " << element << " to " << stringifyWire(wire);
+  return success();
+}
+
 template <typename Op>
 LogicalResult verifyPeer(Op op, bool mayBeSelf) {
   if (failed(verifyAxis(op, op.getAxis())))
@@ -84,18 +116,18 @@ struct SliceOfAllReduce : OpRewritePattern<AllSliceOp> {
     rewriter.setInsertionPoint(reduce);
     Value input = reduce.getOperand(0);
     if (reduce.getAxis() == op.getAxis()) {
-      rewriter.replaceOp(
-          op, ReduceScatterOp::create(rewriter, reduce.getLoc(), op.getType(),
-                                      reduce.getCombiner(), input, op.getAxis(),
-                                      op.getDim(), op.getChunk()));
+      rewriter.replaceOp(op, ReduceScatterOp::create(
+                                 rewriter, reduce.getLoc(), op.getType(),
+                                 reduce.getCombiner(), input, op.getAxis(),
+                                 op.getDim(), op.getChunk(), reduce.getWire()));
     } else {
       Value slice =
           AllSliceOp::create(rewriter, op.getLoc(), op.getType(), input,
                              op.getAxis(), op.getDim(), op.getChunk());
-      rewriter.replaceOp(op,
-                         AllReduceOp::create(rewriter, reduce.getLoc(),
-                                             op.getType(), reduce.getCombiner(),
-                                             slice, reduce.getAxis()));
+      rewriter.replaceOp(
+          op, AllReduceOp::create(rewriter, reduce.getLoc(), op.getType(),
+                                  reduce.getCombiner(), slice, reduce.getAxis(),
+                                  reduce.getWire()));
     }
     rewriter.eraseOp(reduce);
     return success();
@@ -147,7 +179,7 @@ LogicalResult AllSliceOp::verify() {
 OpFoldResult AllSliceOp::fold(FoldAdaptor) {
   auto gather = getInput().getDefiningOp<AllGatherOp>();
   if (gather && gather.getAxis() == getAxis() && gather.getDim() == getDim() &&
-      gather.getChunk() == getChunk())
+      gather.getChunk() == getChunk() && gather.getWire() == Wire::None)
     return gather.getInput();
   return {};
 }
@@ -159,23 +191,28 @@ void AllSliceOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
 
 LogicalResult AllReduceOp::verify() {
   return success(succeeded(verifyAxis(*this, getAxis())) &&
-                 succeeded(verifyCombinable(*this)));
+                 succeeded(verifyCombinable(*this)) &&
+                 succeeded(verifyWire(*this, getWire(), getCombiner())));
 }
 
 LogicalResult AllGatherOp::verify() {
+  if (failed(verifyWire(*this, getWire())))
+    return failure();
   return verifyChunk(*this, getAxis(), getDim(), getChunk(),
                      getShape(getResult()), getShape(getInput()));
 }
 
 LogicalResult ReduceScatterOp::verify() {
-  if (failed(verifyCombinable(*this)))
+  if (failed(verifyCombinable(*this)) ||
+      failed(verifyWire(*this, getWire(), getCombiner())))
     return failure();
   return verifyChunk(*this, getAxis(), getDim(), getChunk(),
                      getShape(getInput()), getShape(getResult()));
 }
 
 LogicalResult AllToAllOp::verify() {
-  if (failed(verifyAxis(*this, getAxis())))
+  if (failed(verifyAxis(*this, getAxis())) ||
+      failed(verifyWire(*this, getWire())))
     return failure();
   ArrayRef<int64_t> input = getShape(getInput()),
                     result = getShape(getResult());
@@ -198,7 +235,10 @@ LogicalResult AllToAllOp::verify() {
                      result);
 }
 
-LogicalResult BroadcastOp::verify() { return verifyPeer(*this, true); }
+LogicalResult BroadcastOp::verify() {
+  return success(succeeded(verifyPeer(*this, true)) &&
+                 succeeded(verifyWire(*this, getWire())));
+}
 
 LogicalResult SendOp::verify() { return verifyPeer(*this, false); }
 

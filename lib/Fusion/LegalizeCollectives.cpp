@@ -103,8 +103,9 @@ SmallVector<Value> legalize(LocBuilder &b, AllReduceOp op, int64_t) {
   auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) {
     return encode(b, input, op.getCombiner());
   });
-  auto reduce = AllReduceOp::create(b, ValueRange(inputs).getTypes(),
-                                    op.getCombiner(), inputs, op.getAxis());
+  auto reduce =
+      AllReduceOp::create(b, ValueRange(inputs).getTypes(), op.getCombiner(),
+                          inputs, op.getAxis(), op.getWire());
   return llvm::map_to_vector(reduce.getResults(), [&](Value result) {
     return decode(b, result, getElementTypeOrSelf(op.getOperand(0)));
   });
@@ -118,15 +119,16 @@ SmallVector<Value> legalize(LocBuilder &b, AllGatherOp op, int64_t ranks) {
   shape.insert(shape.begin(), 1);
   piece = createView(b, piece, shape);
   Value pieces = AllGatherOp::create(b, withPieces(piece, ranks), piece,
-                                     op.getAxis(), 0, 1);
+                                     op.getAxis(), 0, 1, op.getWire());
   return {join(b, pieces, op.getDim(), getShape(op))};
 }
 
 SmallVector<Value> legalize(LocBuilder &b, ReduceScatterOp op, int64_t ranks) {
   Value pieces = cut(b, encode(b, op.getInput(), op.getCombiner()), op.getDim(),
                      op.getChunk(), ranks);
-  Value piece = ReduceScatterOp::create(
-      b, withPieces(pieces, 1), op.getCombiner(), pieces, op.getAxis(), 0, 1);
+  Value piece =
+      ReduceScatterOp::create(b, withPieces(pieces, 1), op.getCombiner(),
+                              pieces, op.getAxis(), 0, 1, op.getWire());
   return {decode(b, join(b, piece, op.getDim(), getShape(op)),
                  op.getType().getElementType())};
 }
@@ -141,8 +143,8 @@ SmallVector<Value> legalize(LocBuilder &b, AllToAllOp op, int64_t ranks) {
             padDim(b, pieces, dim,
                    std::min<int64_t>(op.getGatherChunk(), getShape(op)[dim])),
             op.getSliceDim(), op.getSliceChunk(), ranks);
-  pieces =
-      AllToAllOp::create(b, pieces.getType(), pieces, op.getAxis(), 0, 1, 0, 1);
+  pieces = AllToAllOp::create(b, pieces.getType(), pieces, op.getAxis(), 0, 1,
+                              0, 1, op.getWire());
   return {isStacked ? pieces : join(b, pieces, dim, getShape(op))};
 }
 

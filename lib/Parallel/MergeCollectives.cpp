@@ -45,7 +45,8 @@ SmallVector<Group> findGroups(func::FuncOp func, ArrayRef<bool> isSmall) {
   llvm::MapVector<Key, Group> groups;
   for (auto [op, small, position] : llvm::zip(
            func.getOps<AllReduceOp>(), isSmall, llvm::seq(isSmall.size())))
-    if (small)
+    // On a wire, each tensor has an exchange of its own.
+    if (small && op.getWire() == Wire::None)
       groups[{depths[op], op.getAxisAttr(), op.getCombinerAttr(),
               getElementTypeOrSelf(op.getOperand(0)),
               frozen.count(op.getResult(0)) + weights.count(op.getResult(0))}]

@@ -159,7 +159,7 @@ private:
          }},
         {"3-parallelize",
          [&](OpPassManager &passes) {
-           buildParallelize(passes, plan, options.fsdp);
+           buildParallelize(passes, plan, options.fsdp, options.wire);
          }},
         {"4-fuse",
          [&](OpPassManager &passes) {

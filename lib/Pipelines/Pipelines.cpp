@@ -36,7 +36,7 @@ void buildTrain(OpPassManager &passes, const TrainingOptions &options) {
 }
 
 void buildParallelize(OpPassManager &passes, const PlanOptions &options,
-                      bool fsdp) {
+                      bool fsdp, StringRef wire) {
   passes.addPass(createPlan(options));
   passes.addPass(createPropagate());
   passes.addPass(createShardWeights({fsdp, options.perReplica}));
@@ -47,6 +47,7 @@ void buildParallelize(OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createPartition());
   passes.addPass(createUnrollMicrobatches());
   passes.addPass(createFormReduceScatters());
+  passes.addPass(createChooseWires({wire.str()}));
   passes.addPass(createMergeCollectives());
 }
 
@@ -57,6 +58,7 @@ void buildFuse(OpPassManager &passes, StringRef target, bool fuse) {
   passes.addPass(createLegalizeMatmuls({target.str()}));
   passes.addPass(createHoistFrozen());
   passes.addPass(createLegalizeCollectives());
+  passes.addPass(createLowerWires());
   passes.addPass(createLowerToGeneric());
   passes.addPass(createCSEPass());
   passes.addPass(createSplitReductions());
@@ -110,6 +112,8 @@ struct ParallelizeFlags : PassPipelineOptions<ParallelizeFlags> {
   Option<bool> fsdp{*this, "fsdp",
                     llvm::cl::desc("Store trained weights split over dp"),
                     llvm::cl::init(true)};
+  Option<std::string> wire{*this, "wire",
+                           llvm::cl::desc("f16, bf16, e4m3 or e5m2")};
 };
 
 struct TrainFlags : PassPipelineOptions<TrainFlags> {
@@ -156,7 +160,7 @@ void registerPassesAndPipelines() {
         buildParallelize(passes,
                          {flags.mesh, flags.plan, flags.sequenceParallel,
                           flags.microbatches, flags.perReplica},
-                         flags.fsdp);
+                         flags.fsdp, flags.wire);
       });
   PassPipelineRegistration<FuseFlags>(
       "fp8-fuse", "Leaves kernels, matmuls and collectives",

@@ -15,6 +15,7 @@ from torch.distributed.device_mesh import DeviceMesh
 RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp", "none")
 STYLES = ("colwise", "rowwise", "replicated")
 TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
+WIRES = ("f16", "bf16", "e4m3", "e5m2")
 AXES = ("dp", "tp")
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
@@ -40,6 +41,7 @@ class Options:
     plan: str = "auto"
     sequence_parallel: bool = False
     global_scales: bool = False
+    wire: str | None = None
     fsdp: bool = True
     microbatches: int | None = None
     param_dtype: str | None = None
@@ -79,6 +81,7 @@ class Options:
             plan=self.plan,
             sequence_parallel=self.sequence_parallel,
             global_scales=self.global_scales,
+            wire=self.wire,
             no_fuse=not self.fuse,
         )
 
@@ -247,6 +250,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "plan": _plan,
     "sequence_parallel": _switch,
     "global_scales": _switch,
+    "wire": lambda value: _choose("wire", value, WIRES),
     "fsdp": _switch,
     "microbatches": _count,
     "param_dtype": _dtype,

@@ -68,6 +68,8 @@ int main(int argc, char **argv) try {
                  "auto (default), or 'w1=colwise,w2=colwise,out_proj=rowwise'");
   app.add_flag("--sequence-parallel", options.sequenceParallel,
                "Split tokens over tp outside colwise/rowwise pairs");
+  app.add_option("--wire", options.wire,
+                 "f16, bf16, e4m3 or e5m2: narrow what collectives carry");
   app.add_flag("--global-scales", options.globalScales,
                "Scale activations over all dp replicas, as one rank would");
   app.add_flag_callback(

@@ -88,6 +88,16 @@ def Fp8_AllSliceOp : Fp8_Op<"all_slice", [
   let hasCanonicalizer = 1;
 }
 
+def Fp8_Wire : Fp8_Enum<"Wire", "the format in which a collective's floats travel", [
+  I32EnumAttrCase<"None", 0, "none">,
+  I32EnumAttrCase<"F16", 1, "f16">,
+  I32EnumAttrCase<"BF16", 2, "bf16">,
+  I32EnumAttrCase<"E4M3", 3, "e4m3">,
+  I32EnumAttrCase<"E5M2", 4, "e5m2">
+]>;
+
+defvar Fp8_OptionalWire = DefaultValuedAttr<Fp8_Wire, "::mlir::fp8::Wire::None">;
+
 // Collectives have an effect, so that nothing drops, merges or reorders them
 // on one class of ranks and leaves the others waiting.
 class Fp8_CollectiveOp<string mnemonic, list<Trait> traits = []>
@@ -103,20 +113,28 @@ def Fp8_AllReduceOp : Fp8_CollectiveOp<"all_reduce", [
   let description = [{
     `max` keeps NaN.
 
+    With a `wire`, here and on other collectives, floats travel as f16, bf16,
+    e4m3 or e5m2, and every rank gets the rounded values, the sender too. Float8
+    comes with a scale for each message. Sums are taken in f32, in rank order.
+
     ```mlir
     %a, %b = fp8.all_reduce max %x, %y over "tp" : tensor<1x1xf32>, tensor<8x1xf32>
+    %c = fp8.all_reduce sum %z over "tp" wire bf16 : tensor<64x32xf32>
     ```
 
     Constraints:
     - (C1) The axis is in the mesh.
     - (C2) There is an input, and all share one element type: a float of 16 bits
       or more, i32 or i64.
+    - (C3) A wire is narrower than the element type, which is a float, or is that
+      type. A `max` has no wire.
   }];
   let arguments = (ins Fp8_Combiner:$combiner, Variadic<Fp8_Tensor>:$inputs,
-                       StrAttr:$axis);
+                       StrAttr:$axis, Fp8_OptionalWire:$wire);
   let results = (outs Variadic<Fp8_Tensor>:$results);
-  let assemblyFormat =
-      "$combiner $inputs `over` $axis attr-dict `:` type($inputs)";
+  let assemblyFormat = [{
+    $combiner $inputs `over` $axis (`wire` $wire^)? attr-dict `:` type($inputs)
+  }];
 }
 
 def Fp8_AllGatherOp : Fp8_CollectiveOp<"all_gather", [
@@ -130,12 +148,13 @@ def Fp8_AllGatherOp : Fp8_CollectiveOp<"all_gather", [
     Constraints:
     - (C1) The axis is in the mesh.
     - (C2) On each rank of the function, the input is its chunk of the result.
+    - (C3) A wire is one that `fp8.all_reduce` takes.
   }];
   let arguments = (ins Fp8_Tensor:$input, StrAttr:$axis, I64Attr:$dim,
-                       I64Attr:$chunk);
+                       I64Attr:$chunk, Fp8_OptionalWire:$wire);
   let results = (outs Fp8_Tensor:$result);
   let assemblyFormat = [{
-    $input `over` $axis `dim` $dim `chunk` $chunk attr-dict
+    $input `over` $axis `dim` $dim `chunk` $chunk (`wire` $wire^)? attr-dict
     `:` type($input) `->` type($result)
   }];
 }
@@ -151,14 +170,14 @@ def Fp8_ReduceScatterOp : Fp8_CollectiveOp<"reduce_scatter", [
 
     Constraints:
     - (C1), (C2) As for `fp8.all_slice`.
-    - (C3) The element type is one that `fp8.all_reduce` takes.
+    - (C3) The element type and the wire are ones that `fp8.all_reduce` takes.
   }];
   let arguments = (ins Fp8_Combiner:$combiner, Fp8_Tensor:$input, StrAttr:$axis,
-                       I64Attr:$dim, I64Attr:$chunk);
+                       I64Attr:$dim, I64Attr:$chunk, Fp8_OptionalWire:$wire);
   let results = (outs Fp8_Tensor:$result);
   let assemblyFormat = [{
-    $combiner $input `over` $axis `dim` $dim `chunk` $chunk attr-dict
-    `:` type($input) `->` type($result)
+    $combiner $input `over` $axis `dim` $dim `chunk` $chunk (`wire` $wire^)?
+    attr-dict `:` type($input) `->` type($result)
   }];
 }
 
@@ -178,14 +197,16 @@ def Fp8_AllToAllOp : Fp8_CollectiveOp<"all_to_all", [
     - (C2) The shapes are those of the two ops that it stands for.
     - (C3) The dimensions differ, unless both are 0 and the chunk is 1: then
       rank i's row j becomes rank j's row i.
+    - (C4) A wire is one that `fp8.all_reduce` takes.
   }];
   let arguments = (ins Fp8_Tensor:$input, StrAttr:$axis,
                        I64Attr:$gather_dim, I64Attr:$gather_chunk,
-                       I64Attr:$slice_dim, I64Attr:$slice_chunk);
+                       I64Attr:$slice_dim, I64Attr:$slice_chunk,
+                       Fp8_OptionalWire:$wire);
   let results = (outs Fp8_Tensor:$result);
   let assemblyFormat = [{
     $input `over` $axis `gather` $gather_dim `chunk` $gather_chunk
-    `slice` $slice_dim `chunk` $slice_chunk attr-dict
+    `slice` $slice_dim `chunk` $slice_chunk (`wire` $wire^)? attr-dict
     `:` type($input) `->` type($result)
   }];
 }
@@ -200,11 +221,14 @@ def Fp8_BroadcastOp : Fp8_CollectiveOp<"broadcast", [
 
     Constraints:
     - (C1) The axis is in the mesh, and `peer` is a position along it.
+    - (C2) A wire is one that `fp8.all_reduce` takes.
   }];
-  let arguments = (ins Fp8_Tensor:$input, StrAttr:$axis, I64Attr:$peer);
+  let arguments = (ins Fp8_Tensor:$input, StrAttr:$axis, I64Attr:$peer,
+                       Fp8_OptionalWire:$wire);
   let results = (outs Fp8_Tensor:$result);
-  let assemblyFormat =
-      "$input `over` $axis `from` $peer attr-dict `:` type($input)";
+  let assemblyFormat = [{
+    $input `over` $axis `from` $peer (`wire` $wire^)? attr-dict `:` type($input)
+  }];
 }
 
 def Fp8_SendOp : Fp8_CollectiveOp<"send"> {

@@ -74,6 +74,9 @@ namespace mlir::fp8 {
 /// Whether a product sums over `dim` of its left or right operand.
 bool isContracted(Product product, bool isLhs, unsigned dim, unsigned rank);
 
+/// The element type of what travels on a wire other than `none`.
+FloatType getWireType(MLIRContext *context, Wire wire);
+
 /// The tensor whose memory `value` is, and the ops that use that memory.
 Value stripViews(Value value);
 SmallVector<OpOperand *> getUsesThroughViews(Value value);
