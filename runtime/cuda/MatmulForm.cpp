@@ -4,10 +4,13 @@
 
 #include "support/Error.h"
 
+#include <algorithm>
+
 namespace fp8::rt::cuda {
 namespace {
 
 using fb::DType;
+using fb::ScaleLayout;
 
 /// cuBLASLt's fp8 kernels read memory in units of this many bytes.
 constexpr uint64_t fp8Granule = 16;
@@ -26,6 +29,29 @@ bool hasAtMostOneScale(const fb::Matrix &matrix, uint64_t rows) {
 bool hasRowScales(const fb::Matrix &matrix, uint64_t rows) {
   return matrix.scales() && (matrix.block_rows() == 1 || rows == 1);
 }
+
+bool hasBlockScales(const fb::Matrix &matrix) {
+  return matrix.scales() && matrix.scale_layout() != ScaleLayout::RowMajor;
+}
+
+/// One of cuBLASLt's ways to scale blocks, each of which has its own layout.
+struct BlockMode {
+  ScaleLayout layout;
+  cublasLtMatmulMatrixScale_t mode;
+  DType dtype;
+  uint32_t rows, depth;
+  int architecture;
+  /// What m must be a multiple of.
+  uint64_t granule;
+};
+
+constexpr BlockMode blockModes[] = {
+    {ScaleLayout::DepthMajor, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
+     DType::F32, 1, 128, 90, 4},
+    {ScaleLayout::PaddedRows, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F,
+     DType::F32, 128, 128, 90, 4},
+    {ScaleLayout::Tiles, CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0, DType::E8M0,
+     1, 32, 100, 1}};
 
 [[noreturn]] void refuse(const MatmulForm &form, std::string_view reason) {
   throw Error("cuBLASLt cannot compute {}: {}", form.name, reason);
@@ -57,12 +83,15 @@ void checkOperand(const MatmulForm &form, const fb::Matrix &matrix) {
     return;
   if (!isFp8(matrix.dtype()))
     refuse(form, "only fp8 operands can have scales");
+  if (hasBlockScales(matrix))
+    return;
   if (matrix.scale_dtype() != DType::F32)
     refuse(form, fmt::format("scales must be F32, not {}",
                              fb::EnumNameDType(matrix.scale_dtype())));
   if (!covers(matrix.block_depth(), form.k))
-    refuse(form, fmt::format("a scale must span all of k, not blocks of {}",
-                             matrix.block_depth()));
+    refuse(form,
+           fmt::format("a row-major scale must span all of k, not blocks of {}",
+                       matrix.block_depth()));
 }
 
 void checkFp8(const MatmulForm &form, const fb::Matmul &matmul) {
@@ -98,6 +127,36 @@ void checkRowScales(const MatmulForm &form, const fb::Matmul &matmul,
     refuse(form, "in a batch with row scales, m must be a multiple of 4");
 }
 
+cublasLtMatmulMatrixScale_t findBlockMode(const MatmulForm &form,
+                                          const fb::Matrix &matrix,
+                                          const Gpu &gpu) {
+  if (!hasBlockScales(matrix))
+    refuse(form, "if one operand has block scales, both must");
+  const char *layout = fb::EnumNameScaleLayout(matrix.scale_layout());
+  const BlockMode *block =
+      std::ranges::find(blockModes, matrix.scale_layout(), &BlockMode::layout);
+  if (block == std::end(blockModes))
+    refuse(form, fmt::format("it takes no scales in {}", layout));
+  if (matrix.scale_dtype() != block->dtype ||
+      matrix.block_rows() != block->rows ||
+      matrix.block_depth() != block->depth)
+    refuse(form, fmt::format("scales in {} must be {}, for blocks of {}x{}",
+                             layout, fb::EnumNameDType(block->dtype),
+                             block->rows, block->depth));
+  // Later GPUs dropped Hopper's modes, but keep Blackwell's.
+  if (block->architecture == 90 ? gpu.architecture() != 90
+                                : gpu.architecture() < block->architecture)
+    refuse(form,
+           fmt::format("scales for blocks of {}x{} need sm_{}, but this is {}; "
+                       "compile the program with a --target for it",
+                       block->rows, block->depth, block->architecture,
+                       gpu.name()));
+  if (form.m % block->granule != 0)
+    refuse(form, fmt::format("with blocks of {}, m must be a multiple of {}",
+                             block->depth, block->granule));
+  return block->mode;
+}
+
 } // namespace
 
 MatmulForm::MatmulForm(const fb::Matmul &matmul, const Gpu &gpu)
@@ -123,10 +182,18 @@ MatmulForm::MatmulForm(const fb::Matmul &matmul, const Gpu &gpu)
   else
     checkPlain(*this);
 
-  rowScales = !hasAtMostOneScale(*matmul.lhs(), m) ||
-              !hasAtMostOneScale(*matmul.rhs(), n);
-  if (rowScales)
+  if (hasBlockScales(*matmul.lhs()) || hasBlockScales(*matmul.rhs())) {
+    lhsMode = findBlockMode(*this, *matmul.lhs(), gpu);
+    rhsMode = findBlockMode(*this, *matmul.rhs(), gpu);
+    if (matmul.lhs()->block_rows() > 1 && matmul.rhs()->block_rows() > 1)
+      refuse(*this, "at most one operand can have blocks of 128x128");
+    if (batch > 1)
+      refuse(*this, "a batch cannot have block scales");
+  } else if (!hasAtMostOneScale(*matmul.lhs(), m) ||
+             !hasAtMostOneScale(*matmul.rhs(), n)) {
     checkRowScales(*this, matmul, gpu);
+    lhsMode = rhsMode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  }
 }
 
 } // namespace fp8::rt::cuda

@@ -5,7 +5,7 @@
 
 #include "cuda/Gpu.h"
 
-#include <library_types.h>
+#include <cublasLt.h>
 
 namespace fp8::rt::cuda {
 
@@ -24,8 +24,13 @@ struct MatmulForm {
   uint64_t m, n, k, batch;
   Type lhs, rhs, result;
   bool hasLhsScales, hasRhsScales, hasBias;
-  /// Each side has a scale for each row, rather than at most one in all.
-  bool rowScales = false;
+  /// Both are scalar, or neither is.
+  cublasLtMatmulMatrixScale_t lhsMode = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+  cublasLtMatmulMatrixScale_t rhsMode = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+
+  bool hasSingleScales() const {
+    return lhsMode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+  }
 };
 
 } // namespace fp8::rt::cuda

@@ -37,7 +37,7 @@ struct Strides {
 
 Strides productStrides(const MatmulForm &form) {
   auto scaleBytes = [&](bool hasScales, uint64_t rows) {
-    return hasScales ? (form.rowScales ? rows : 1) * sizeof(float) : 0;
+    return hasScales ? (form.hasSingleScales() ? 1 : rows) * sizeof(float) : 0;
   };
   return {.lhs = form.m * form.k * form.lhs.bytes,
           .lhsScales = scaleBytes(form.hasLhsScales, form.m),
@@ -120,11 +120,12 @@ void Matmuls::Plan::describeOperation() {
   operation = {created, api.descDestroy};
   set<int32_t>(api.descSet, operation, CUBLASLT_MATMUL_DESC_TRANSA,
                CUBLAS_OP_T);
-  if (form.rowScales)
-    for (auto mode :
-         {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE})
-      set<int32_t>(api.descSet, operation, mode,
-                   CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  if (!form.hasSingleScales()) {
+    set<int32_t>(api.descSet, operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                 form.rhsMode);
+    set<int32_t>(api.descSet, operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                 form.lhsMode);
+  }
   if (form.hasBias) {
     set<uint32_t>(api.descSet, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
                   CUBLASLT_EPILOGUE_BIAS);

@@ -20,9 +20,9 @@ foreach(soname libcuda.so.1 libcublasLt.so.13 libnccl.so.2)
 endforeach()
 
 fp8_add_gtest(cuda-test
-  SOURCES DeadlineTest.cpp ErrorTest.cpp Fixture.cpp KernelTest.cpp
-          MatmulTest.cpp NcclTest.cpp ReplayTest.cpp ../gemm/Oracle.cpp
-          ${kernels}/tally.ptx
+  SOURCES BlockMatmulTest.cpp DeadlineTest.cpp ErrorTest.cpp Fixture.cpp
+          KernelTest.cpp MatmulTest.cpp NcclTest.cpp ReplayTest.cpp
+          ../gemm/Oracle.cpp ${kernels}/tally.ptx
   LIBRARIES fp8rt-cuda fp8-cuda-headers
   ENVIRONMENT ${FP8_SIMULATOR_ENVIRONMENT} FP8SIM_KERNELS=${kernels})
 target_compile_definitions(cuda-test PRIVATE

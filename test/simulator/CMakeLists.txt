@@ -53,7 +53,7 @@ set_source_files_properties(kernel/Arithmetic.cpp kernel/Conversions.cpp
 
 fp8_add_stand_in(cublasLt 13
   cublaslt/Descriptors.cpp cublaslt/Matmul.cpp cublaslt/Problem.cpp
-  cublaslt/Product.cpp)
+  cublaslt/Product.cpp cublaslt/Scales.cpp)
 target_link_libraries(fp8sim-cublasLt PRIVATE fp8sim-cuda)
 
 fp8_add_stand_in(nccl 2

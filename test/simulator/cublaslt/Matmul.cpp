@@ -46,8 +46,9 @@ static uint64_t kindOf(const Problem &problem) {
   uint64_t kind = 1;
   for (int trait : std::initializer_list<int>{
            problem.a.type, problem.b.type, problem.d.type, description.transA,
-           description.transB, description.scaleA.mode, description.epilogue})
-    kind = kind << 8 | trait;
+           description.transB, description.scaleA.mode, description.scaleB.mode,
+           description.epilogue})
+    kind = kind << 7 | trait;
   return kind;
 }
 

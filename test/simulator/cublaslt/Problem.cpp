@@ -2,6 +2,8 @@
 
 #include "cublaslt/Problem.h"
 
+#include "cublaslt/Scales.h"
+
 namespace fp8::sim {
 
 static constexpr auto invalid = CUBLAS_STATUS_INVALID_VALUE;
@@ -97,34 +99,6 @@ static void checkTypes(const Problem &problem, const Chip &chip) {
       problem.transposesB() == (b.order == CUBLASLT_ORDER_ROW);
   require(depthIsContiguous || chip.capability >= 100, unsupported,
           "{} multiplies fp8 only in the TN layout", chip.name);
-}
-
-static void checkScales(const Problem &problem, const Chip &chip) {
-  const Description &description = problem.description;
-  require(!description.scaleD && !description.amaxD, invalid,
-          "only an fp8 D has a scale or an amax");
-  require(!description.fastAccumulation || isFp8(problem.a.type), unsupported,
-          "fast accumulation is for fp8");
-  for (const Scale &scale : {description.scaleA, description.scaleB}) {
-    bool scalar = scale.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
-    require(isFp8(problem.a.type) || (scalar && !scale.address), invalid,
-            "only fp8 operands have scales");
-    // Since cuBLAS 12.9.1 this holds for a single scale too.
-    require(scale.address % 16 == 0, unsupported,
-            "a scale is not aligned to 16 bytes");
-    if (scalar)
-      continue;
-    bool hoppers = scale.mode >= CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
-    int mode = scale.mode;
-    require(hoppers ? chip.capability == 90 : chip.capability >= 100,
-            unsupported, "{} lacks scale mode {}", chip.name, mode);
-    require(scale.mode == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,
-            unsupported, "scale mode {} is not simulated", mode);
-    require(description.scaleA.mode == description.scaleB.mode, unsupported,
-            "outer vector scaling must be chosen for both operands");
-    require(problem.d.batch == 1, unsupported,
-            "outer vector scales have no batch stride");
-  }
 }
 
 static void checkEpilogue(const Problem &problem) {

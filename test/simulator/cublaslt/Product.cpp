@@ -2,6 +2,7 @@
 
 #include "cublaslt/Product.h"
 
+#include "cublaslt/Scales.h"
 #include "support/Formats.h"
 
 #include <cstring>
@@ -122,22 +123,32 @@ struct Matrix {
 
 } // namespace
 
-/// The dot product of each of `lhs`'s rows with each of `rhs`'s.
-static Panel multiply(Panel &lhs, int64_t rows, Panel &rhs, int64_t cols) {
-  Panel result(rows, roundUp(cols, tileCols));
+/// The dot product of each of `lhs`'s rows with each of `rhs`'s. Each block of
+/// the sum is scaled by itself.
+static Panel multiply(Panel &lhs, const Scales &lhsScales, int64_t rows,
+                      Panel &rhs, const Scales &rhsScales, int64_t cols) {
+  Panel result(rows, cols);
+  int64_t step = roundUp(lhsScales.getBlockDepth(), lanes);
   for (int64_t col = 0; col < cols; col += tileCols)
-    for (int64_t row = 0; row < rows; row += tileRows) {
-      Vector sums[tileRows][tileCols] = {};
-      for (int64_t k = 0; k < lhs.pitch; k += lanes)
-        for (int64_t i = 0; i < tileRows; ++i)
-          for (int64_t j = 0; j < tileCols; ++j)
-            sums[i][j] +=
-                loadVector(lhs[row + i] + k) * loadVector(rhs[col + j] + k);
-      for (int64_t i = 0; i < tileRows; ++i)
-        for (int64_t j = 0; j < tileCols; ++j)
-          for (int64_t lane = 0; lane < lanes; ++lane)
-            result[row + i][col + j] += sums[i][j][lane];
-    }
+    for (int64_t row = 0; row < rows; row += tileRows)
+      for (int64_t block = 0; block * step < lhs.pitch; ++block) {
+        Vector sums[tileRows][tileCols] = {};
+        int64_t end = std::min((block + 1) * step, lhs.pitch);
+        for (int64_t k = block * step; k < end; k += lanes)
+          for (int64_t i = 0; i < tileRows; ++i)
+            for (int64_t j = 0; j < tileCols; ++j)
+              sums[i][j] +=
+                  loadVector(lhs[row + i] + k) * loadVector(rhs[col + j] + k);
+        for (int64_t i = 0; i < std::min(tileRows, rows - row); ++i)
+          for (int64_t j = 0; j < std::min(tileCols, cols - col); ++j) {
+            float sum = 0;
+            for (int64_t lane = 0; lane < lanes; ++lane)
+              sum += sums[i][j][lane];
+            result[row + i][col + j] += double{sum} *
+                                        lhsScales.at(row + i, block) *
+                                        rhsScales.at(col + j, block);
+          }
+      }
   return result;
 }
 
@@ -157,13 +168,6 @@ static float readFactor(const Execution &execution, Factor factor,
              : factor.value;
 }
 
-static std::vector<float> readScales(const Execution &execution, Scale scale,
-                                     int64_t count, const char *name) {
-  if (scale.mode == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F)
-    return readVector(execution, scale.address, CUDA_R_32F, count, name);
-  return std::vector(count, readFactor(execution, {1, scale.address}, name));
-}
-
 bool Product::operator()(const Execution &execution) const {
   const Description &description = problem.description;
   auto matrix = [&](const Layout &layout, CUdeviceptr address, Access access,
@@ -174,8 +178,10 @@ bool Product::operator()(const Execution &execution) const {
   int64_t m = problem.m(), n = problem.n();
   float productFactor = readFactor(execution, alpha, "alpha");
   float addendFactor = readFactor(execution, beta, "beta");
-  auto scalesA = readScales(execution, description.scaleA, m, "the scale of A");
-  auto scalesB = readScales(execution, description.scaleB, n, "the scale of B");
+  Scales scalesA(execution, description.scaleA, m, problem.k(),
+                 "the scale of A");
+  Scales scalesB(execution, description.scaleB, n, problem.k(),
+                 "the scale of B");
   Matrix lhs = matrix(problem.a, a, Access::Read, "A");
   Matrix rhs = matrix(problem.b, b, Access::Read, "B");
   Matrix result = matrix(problem.d, d, Access::Write, "D");
@@ -190,7 +196,7 @@ bool Product::operator()(const Execution &execution) const {
       for (Panel *panel : {&rowsOfA, &colsOfB})
         for (float &value : panel->values)
           value = decode(tf32, encode(tf32, value));
-    Panel sums = multiply(colsOfB, n, rowsOfA, m);
+    Panel sums = multiply(colsOfB, scalesB, n, rowsOfA, scalesA, m);
     Panel addend =
         addendFactor == 0
             ? Panel(n, m)
@@ -202,8 +208,8 @@ bool Product::operator()(const Execution &execution) const {
                                                bytesOf(problem.biasType()),
                         problem.biasType(), m, "the bias");
     result.store(batch, [&](int64_t row, int64_t col) {
-      return productFactor * scalesA[row] * scalesB[col] * sums[col][row] +
-             addendFactor * addend[col][row] + bias[row];
+      return productFactor * sums[col][row] + addendFactor * addend[col][row] +
+             bias[row];
     });
   }
   return true;

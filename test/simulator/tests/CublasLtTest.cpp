@@ -16,6 +16,9 @@ constexpr auto invalid = CUBLAS_STATUS_INVALID_VALUE;
 constexpr auto e4m3 = CUDA_R_8F_E4M3, e5m2 = CUDA_R_8F_E5M2;
 constexpr auto f16 = CUDA_R_16F, bf16 = CUDA_R_16BF, f32 = CUDA_R_32F;
 constexpr auto outer = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+constexpr auto vec128 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+constexpr auto blk128 = CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+constexpr auto vec32 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
 
 /// Rounds with NVIDIA's conversions.
 std::vector<uint8_t> bytesOf(cudaDataType type,
@@ -42,6 +45,37 @@ std::vector<float> pattern(int count, int step) {
   return values;
 }
 
+bool hasBlocks(cublasLtMatmulMatrixScale_t mode) {
+  return mode == vec128 || mode == blk128 || mode == vec32;
+}
+
+/// The exponent of the scale of element `depth` of a row of A or column of B.
+int exponentAt(cublasLtMatmulMatrixScale_t mode, int line, int depth) {
+  return ((mode == blk128 ? line / 128 : line + line / 32) +
+          2 * (depth / (mode == vec32 ? 32 : 128))) %
+             5 -
+         2;
+}
+
+/// Those scales, where the manual puts them.
+CUdeviceptr uploadBlockScales(cublasLtMatmulMatrixScale_t mode, int lines,
+                              int k, uint8_t padding) {
+  int tiles = (lines + 127) / 128, blocks = (k + 127) / 128;
+  int pitch = (blocks + 3) / 4 * 4;
+  std::vector<uint8_t> codes(tiles * blocks * 512, padding);
+  std::vector<float> floats(mode == vec128 ? lines * blocks : tiles * pitch);
+  for (int line = 0; line < lines; ++line)
+    for (int depth = 0; depth < k; ++depth) {
+      int exponent = exponentAt(mode, line, depth), block = depth / 128;
+      codes[(line / 128 * blocks + block) * 512 + line % 32 * 16 +
+            line % 128 / 32 * 4 + depth % 128 / 32] = exponent + 127;
+      floats[mode == vec128 ? block * lines + line
+                            : line / 128 * pitch + block] =
+          std::ldexp(1.0f, exponent);
+    }
+  return mode == vec32 ? upload(codes) : upload(floats);
+}
+
 /// A matmul that every architecture accepts, until a test changes something.
 struct Matmul {
   const char *arch = "sm_90";
@@ -52,6 +86,8 @@ struct Matmul {
   cublasLtMatmulMatrixScale_t modeA = {}, modeB = {};
   /// How many floats come before A's scales in their allocation.
   int skippedScales = 0;
+  /// What fills tiles of scales past the matrix.
+  uint8_t scalePadding = 0;
   std::optional<cudaDataType> bias;
   /// What the heuristic is told, and what the call then gets.
   uint32_t promisedAlignment = 256, offsetOfD = 0;
@@ -77,8 +113,11 @@ std::vector<float> Matmul::expected() const {
         float sum = 0;
         for (int i = 0; i < k; ++i)
           sum += lhs[p * m * k + (transposeA ? row * k + i : i * m + row)] *
-                 rhs[(p * n + col) * k + i];
-        if (scales)
+                 std::ldexp(rhs[(p * n + col) * k + i],
+                            hasBlocks(modeA) ? exponentAt(modeA, row, i) +
+                                                   exponentAt(modeB, col, i)
+                                             : 0);
+        if (scales && !hasBlocks(modeA))
           sum *= (2 + (modeA ? row : 0)) * (0.5f + (modeB ? col : 0));
         result.push_back(sum + (bias ? biases[row] : 0));
       }
@@ -102,7 +141,12 @@ cublasStatus_t Matmul::run() const {
   set(CUBLASLT_MATMUL_DESC_TRANSA, transposeA ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, modeA);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, modeB);
-  if (scales) {
+  if (scales && hasBlocks(modeA)) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+        uploadBlockScales(modeA, m, k, scalePadding));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+        uploadBlockScales(modeB, n, k, scalePadding));
+  } else if (scales) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
         upload(sequence(skippedScales + m, 2.0f - skippedScales)) +
             skippedScales * sizeof(float));
@@ -225,6 +269,49 @@ TEST(CublasLt, RefusesScaleModesThatTheChipLacks) {
   EXPECT_REFUSED(run({.batch = 2, .modeA = outer, .modeB = outer}), unsupported,
                  "no batch stride");
   EXPECT_REFUSED(run({.a = bf16, .b = bf16}), invalid, "only fp8 operands");
+}
+
+TEST(CublasLt, MultipliesInBlocks) {
+  for (auto [modeA, modeB] : {std::pair{vec128, vec128},
+                              {vec128, blk128},
+                              {blk128, vec128},
+                              {vec32, vec32}})
+    for (int k : {16, 656})
+      EXPECT_OK(run({.arch = modeA == vec32 ? "sm_100" : "sm_90",
+                     .d = f32,
+                     .m = 264,
+                     .n = 132,
+                     .k = k,
+                     .modeA = modeA,
+                     .modeB = modeB,
+                     .bias = bf16}));
+  EXPECT_OK(run({.arch = "sm_100", .b = e5m2, .modeA = vec32, .modeB = vec32}));
+}
+
+TEST(CublasLt, RefusesBlocksThatBreakTheRules) {
+  for (const char *arch : {"sm_89", "sm_100"})
+    EXPECT_REFUSED(
+        run({.arch = arch, .n = 4, .modeA = vec128, .modeB = vec128}),
+        unsupported, "lacks scale mode 4");
+  EXPECT_REFUSED(run({.n = 4, .modeA = blk128, .modeB = blk128}), unsupported,
+                 "only one operand");
+  EXPECT_REFUSED(run({.modeA = blk128, .modeB = vec128}), unsupported,
+                 "multiples of 4, not 24 and 5");
+  EXPECT_REFUSED(run({.n = 4, .modeA = vec128, .modeB = outer}), unsupported,
+                 "both operands");
+  EXPECT_REFUSED(run({.arch = "sm_100", .modeA = vec32}), unsupported,
+                 "both operands");
+  EXPECT_REFUSED(run({.arch = "sm_100",
+                      .modeA = CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3}),
+                 unsupported, "not for fp8");
+  EXPECT_REFUSED(
+      run({.n = 4, .scales = false, .modeA = vec128, .modeB = vec128}), invalid,
+      "scales is null");
+  EXPECT_REFUSED(run({.arch = "sm_100",
+                      .modeA = vec32,
+                      .modeB = vec32,
+                      .scalePadding = 127}),
+                 CUBLAS_STATUS_EXECUTION_FAILED, "so must be zero");
 }
 
 TEST(CublasLt, HoldsTheCallerToWhatTheHeuristicWasTold) {
