@@ -39,8 +39,10 @@ fp8_add_library(fp8-autodiff
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-quantize
+  Quantize/History.cpp
   Quantize/Quantize.cpp
   Quantize/Recipe.cpp
+  Quantize/StoredWeights.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-parallel
@@ -63,9 +65,11 @@ fp8_add_library(fp8-parallel
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-fusion
+  Fusion/CpuMatmuls.cpp
   Fusion/ExpandAttention.cpp
   Fusion/FormBatchMatmuls.cpp
   Fusion/FormKernels.cpp
+  Fusion/GpuMatmuls.cpp
   Fusion/HoistFrozen.cpp
   Fusion/IndexSpace.cpp
   Fusion/InPlace.cpp
@@ -76,6 +80,7 @@ fp8_add_library(fp8-fusion
   Fusion/LowerQuantization.cpp
   Fusion/LowerToGeneric.cpp
   Fusion/LowerWires.cpp
+  Fusion/Matmuls.cpp
   Fusion/PlainAttention.cpp
   Fusion/PlanFusions.cpp
   Fusion/Reduction.cpp

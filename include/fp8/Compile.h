@@ -23,6 +23,8 @@ struct CompileOptions {
   /// Empty: the CPU, or the target that the input has been fused for.
   std::string target;
   std::string recipe = "tensorwise", skip;
+  /// 0: the recipe's own.
+  int64_t groupSize = 0;
   std::string mesh, plan = "auto";
   /// Empty: collectives carry their own types.
   std::string wire;

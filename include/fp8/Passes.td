@@ -94,7 +94,9 @@ def Quantize : Fp8_Pass<"fp8-quantize"> {
   let summary = "Turns each `fp8.linear` into casts and a scaled matmul";
   let description = [{
     Products that quantize one tensor in the same way share the cast. Where the
-    backward pass only quantizes a tensor, it is given the codes instead.
+    backward pass only quantizes a tensor, it is given the codes instead. A weight
+    that is an `fp8.dequantize` keeps its codes, whatever the recipe. Delayed scaling
+    adds its histories as state.
   }];
   let options = [
     Option<"recipe", "recipe", "std::string", [{"tensorwise"}],
@@ -102,7 +104,9 @@ def Quantize : Fp8_Pass<"fp8-quantize"> {
     Option<"skip", "skip", "std::string", [{""}],
            "Layers to leave unquantized: `lm_head,*.router`">,
     Option<"batchGroups", "batch-groups", "int64_t", "1",
-           "How many parts of the batch scale their activations apart">
+           "How many parts of the batch scale their activations apart">,
+    Option<"groupSize", "group-size", "int64_t", "0",
+           "The input features that share a scale in asymmetric weights; by default 32">
   ];
 }
 
@@ -239,8 +243,8 @@ def SinkTransposes : Fp8_Pass<"fp8-sink-transposes"> {
 def LegalizeMatmuls : Fp8_Pass<"fp8-legalize-matmuls"> {
   let summary = "Fits each matmul to what the target's library runs";
   let description = [{
-    Leaves forward products of two matrices, with a scale for each matrix or row.
-    Packs weights for the CPU. For cuBLASLt it pads, and moves the scales and
+    Leaves forward products of two matrices, with their scales as the library lays
+    them out. Packs weights for the CPU. For cuBLASLt it pads, and moves the scales and
     biases that it lacks into a kernel.
   }];
   let options = [

@@ -127,6 +127,7 @@ static bool inflates(Operation *op) {
     return isa<DequantizeOp, AllGatherOp, EmbeddingOp>(op);
   auto isAmax = [](Value value) { return value.getDefiningOp<AmaxOp>(); };
   return structured.getNumReductionLoops() == 0 &&
+         !op->hasAttr(attr::kRepeatsScales) &&
          llvm::none_of(getAllOperands(op), isAmax) &&
          llvm::none_of(structured.getDpsInputOperands(), [&](OpOperand *input) {
            return structured.getMatchingIndexingMap(input).isPermutation();

@@ -84,11 +84,32 @@ Value createSplat(LocBuilder &b, Value like, TypedAttr value) {
   return arith::ConstantOp::create(b, value);
 }
 
+/// Spelled out, as upstream folds e8m0's NaN to infinity.
+static Value widenE8M0(LocBuilder &b, Value in) {
+  auto word = [&](int32_t bits) {
+    return createSplat(b, in, b.getI32IntegerAttr(bits));
+  };
+  Value code = arith::ExtUIOp::create(
+      b, withElements(in, b.getI32Type()),
+      arith::BitcastOp::create(b, withElements(in, b.getI8Type()), in));
+  // A code is an exponent field. The two extremes need a mantissa bit as well.
+  Value bits = arith::ShLIOp::create(b, code, word(23));
+  for (auto [extreme, special] :
+       {std::pair(0, 0x00400000), std::pair(0xFF, 0x7FC00000)})
+    bits = arith::SelectOp::create(
+        b,
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, code, word(extreme)),
+        word(special), bits);
+  return arith::BitcastOp::create(b, withElements(in, b.getF32Type()), bits);
+}
+
 Value convertFloat(LocBuilder &b, Value value, Type elementType) {
   Type from = getElementTypeOrSelf(value),
        to = withElements(value, elementType);
   if (from == elementType)
     return value;
+  if (isa<Float8E8M0FNUType>(from))
+    return convertFloat(b, widenE8M0(b, value), elementType);
   if (from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth())
     return arith::ExtFOp::create(b, to, value);
   if (from.getIntOrFloatBitWidth() == elementType.getIntOrFloatBitWidth())
@@ -180,6 +201,43 @@ Access accessScales(const Scaled &scaled) {
                           ? getAffineConstantExpr(0, context)
                           : getAffineDimExpr(dim, context).floorDiv(size));
   return {scaled.scales, AffineMap::get(indices.size(), 0, indices, context)};
+}
+
+SmallVector<Access> accessParameters(const Scaled &scaled) {
+  SmallVector<Access> parameters;
+  for (Value tensor : {scaled.scales, scaled.zeroPoints})
+    if (tensor)
+      parameters.emplace_back(tensor, accessScales(scaled).map);
+  return parameters;
+}
+
+Value decodeElement(LocBuilder &b, Value code, ValueRange parameters,
+                    IntegerFormatAttr format) {
+  Type f32 = b.getF32Type();
+  auto widen = [&](Value element) -> Value {
+    if (!format)
+      return convertFloat(b, element, f32);
+    if (isSigned(format.getValue()))
+      return arith::SIToFPOp::create(b, f32, element);
+    return arith::UIToFPOp::create(b, f32, element);
+  };
+  Value value = widen(code);
+  if (parameters.size() > 1)
+    value = arith::SubFOp::create(b, value, widen(parameters[1]));
+  if (parameters.empty())
+    return value;
+  return arith::MulFOp::create(b, value, convertFloat(b, parameters[0], f32));
+}
+
+Value createDequantize(LocBuilder &b, const Scaled &scaled, Type elementType) {
+  return b.createOrFold<DequantizeOp>(elementType, scaled);
+}
+
+Scaled mapTensors(Scaled scaled, function_ref<Value(Value)> change) {
+  for (Value *tensor : {&scaled.data, &scaled.scales, &scaled.zeroPoints})
+    if (*tensor)
+      *tensor = change(*tensor);
+  return scaled;
 }
 
 } // namespace mlir::fp8

@@ -134,6 +134,7 @@ private:
       return;
     }
 
+    require(deal.chunk, rule->factors[factor].granule);
     auto isWindow = [&](const ShardingRule::Dim &other) {
       return other.factor == factor && other.window;
     };
@@ -241,12 +242,17 @@ private:
     if (Operation *source = dim.first.getDefiningOp();
         source && isSourceless(source))
       return;
-    if (deal.chunk % unit == 0) {
+    if (require(deal.chunk, unit)) {
       trace.chunks.insert({dim, deal.chunk / unit});
       equalParts.try_emplace(dim, deal.parts);
-    } else if (trace.missingMultiple == 1) {
-      trace.missingMultiple = unit / std::gcd(unit, deal.chunk);
     }
+  }
+
+  /// Whether `chunk` is a multiple of `unit`. If not, notes what it lacks.
+  bool require(int64_t chunk, int64_t unit) {
+    if (trace.missingMultiple == 1)
+      trace.missingMultiple = unit / std::gcd(unit, chunk);
+    return chunk % unit == 0;
   }
 
   Spread spread;

@@ -15,10 +15,12 @@ OpFoldResult ViewOp::fold(FoldAdaptor) {
 
 LogicalResult PackOp::verify() {
   RankedTensorType input = getTensorType(getInput());
-  if (input.getRank() != 2 || input.getEncoding() ||
-      !isa_and_nonnull<PackedAttr>(getTensorType(getResult()).getEncoding()))
+  auto packed = dyn_cast_or_null<PackedAttr>(getType().getEncoding());
+  if (input.getRank() != 2 || input.getEncoding() || !packed)
     return emitOpError("must turn a plain matrix into a #fp8.packed one"); // C1
-  return success();
+  if (packed.getBits() != (getFormat() && getBits(*getFormat()) == 4 ? 4 : 0))
+    return emitOpError("gives #fp8.packed<4> just for 4-bit codes"); // C2
+  return verifyFormat(*this, getInput(), getFormatAttr());
 }
 
 LogicalResult BatchMatmulOp::verify() {

@@ -98,15 +98,19 @@ LogicalResult LinearOp::canonicalize(LinearOp op, PatternRewriter &rewriter) {
 
 LogicalResult ScaledMatmulOp::verify() {
   return success(succeeded(verifyProduct(*this)) &&
+                 succeeded(verifyFormat(*this, getRhs(), getFormatAttr())) &&
                  succeeded(verifyScales(*this, getScaledLhs())) && // C3
                  succeeded(verifyScales(*this, getScaledRhs())));
 }
 
 ShardingRule ScaledMatmulOp::getShardingRule() {
+  if (getLhsLayout() || getRhsLayout())
+    return ShardingRule::replicated(*this);
   ShardingRule rule = getProductRule(*this);
+  rule.factors.back().granule = getGranule().value_or(1);
   // Scales follow their data; inserting from the back keeps positions valid.
   if (getRhsScales())
-    rule.operands.insert(rule.operands.begin() + 2,
+    rule.operands.insert(rule.operands.begin() + 2, getZeroPoints() ? 2 : 1,
                          getScaleDims(rule.operands[1], *getRhsBlock()));
   if (getLhsScales())
     rule.operands.insert(rule.operands.begin() + 1,

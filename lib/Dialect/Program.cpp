@@ -147,15 +147,17 @@ int64_t getElementBytes(Type type) {
 
 int64_t getTensorBytes(RankedTensorType type) {
   int64_t elementBytes = getElementBytes(type.getElementType());
-  if (!isa_and_nonnull<PackedAttr>(type.getEncoding()) || type.getRank() != 2)
+  auto packed = dyn_cast_or_null<PackedAttr>(type.getEncoding());
+  if (!packed || type.getRank() != 2)
     return type.getNumElements() * elementBytes;
   using ::fp8::fb::Packing;
   auto padded = [&](unsigned dim) {
     return llvm::alignTo(type.getDimSize(dim),
                          llvm::to_underlying(Packing::Tile));
   };
+  int64_t bits = packed.getBits() ? packed.getBits() : 8 * elementBytes;
   return padded(0) *
-         (padded(1) * elementBytes + llvm::to_underlying(Packing::RowBytes));
+         (padded(1) * bits / 8 + llvm::to_underlying(Packing::RowBytes));
 }
 
 MemRefType getBufferType(RankedTensorType type) {

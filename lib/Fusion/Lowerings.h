@@ -7,7 +7,7 @@
 
 namespace mlir::fp8 {
 
-/// amax, scale, cast and dequantize. These fix the numerics on every target.
+/// amax, scales, cast and dequantize. These fix the numerics on every target.
 void populateQuantizationLowerings(RewritePatternSet &patterns);
 
 /// Reshapes, slices, pads, concatenations and lookups.

@@ -45,12 +45,14 @@ DenseI64ArrayAttr flip(LocBuilder &b, DenseI64ArrayAttr block) {
 Value applyToSource(LocBuilder &b, Operation *op, Value source) {
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](AmaxOp amax) {
-        return AmaxOp::create(b, source, flip(b, amax.getBlockAttr()));
+        return AmaxOp::create(b, source, flip(b, amax.getBlockAttr()),
+                              amax.getSide());
       })
       .Case([&](CastOp cast) {
-        return CastOp::create(b, cast.getType().clone(getShape(source)), source,
-                              flip(b, cast.getScales()),
-                              flip(b, cast.getBlockAttr()));
+        return CastOp::create(
+            b, getElementTypeOrSelf(cast),
+            {source, flip(b, cast.getScales()), flip(b, cast.getBlockAttr()),
+             flip(b, cast.getZeroPoints()), cast.getFormatAttr()});
       })
       .Case([&](BarrierOp) { return BarrierOp::create(b, source); })
       .Default(Value());
@@ -59,7 +61,8 @@ Value applyToSource(LocBuilder &b, Operation *op, Value source) {
 /// gᵀ·x, transposed, is xᵀ·g.
 Value swapOperands(Value product, Type type) {
   auto op = product.getDefiningOp<ScaledMatmulOp>();
-  if (!op || op.getProduct() != Product::WeightGrad || !op->hasOneUse())
+  if (!op || op.getProduct() != Product::WeightGrad || !op->hasOneUse() ||
+      op.getFormat())
     return {};
   LocBuilder b(op.getLoc(), op);
   return ScaledMatmulOp::create(b, type, op.getLayer(), Product::WeightGrad,

@@ -13,6 +13,8 @@
 #include "fp8/Dialect/Builders.h"
 #include "fp8/Passes.h"
 
+#include <numeric>
+
 namespace mlir::fp8 {
 
 #define GEN_PASS_DEF_SHARDWEIGHTS
@@ -49,9 +51,10 @@ public:
   }
 
 private:
-  /// Whether `user` should run on the shards of `value`. All ranks need all
-  /// scales, and nothing should travel wider than it is stored. Replicas with
-  /// programs of their own may slice a table to different lengths.
+  /// Whether `user` should run on the shards of `value`. The few maxima of
+  /// whole rows or tensors travel together, and nothing should travel wider
+  /// than it is stored. Replicas with programs of their own may slice a table
+  /// to different lengths.
   bool runsOnShards(Operation *user, Value value) const {
     if (isa<ReshardOp>(user) || updates.contains(user))
       return true;
@@ -60,8 +63,9 @@ private:
     auto getWidth = [](Value tensor) {
       return getElementBytes(getElementTypeOrSelf(tensor));
     };
+    auto amax = value.getDefiningOp<AmaxOp>();
     return user->getNumResults() > 0 && weights.contains(user->getResult(0)) &&
-           !value.getDefiningOp<AmaxOp>() &&
+           !(amax && llvm::is_contained(amax.getBlock(), kWholeDim)) &&
            (isa<AmaxOp>(user) ||
             getWidth(user->getResult(0)) <= getWidth(value));
   }
@@ -104,7 +108,33 @@ private:
     gather->moveBefore(anchor);
   }
 
-  /// A host's shards know nothing of the plan.
+  /// What shards of `dim` must be multiples of, so that they cut no block.
+  int64_t findGranule(Value weight, unsigned dim) const {
+    int64_t granule = 1;
+    for (OpOperand &use : weight.getUses()) {
+      Operation *user = use.getOwner();
+      std::optional<ShardingRule> rule = isa<ReshardOp>(user)
+                                             ? ShardingRule::elementwise(user)
+                                             : getShardingRule(user);
+      if (!rule || user->getNumResults() != 1)
+        continue;
+      auto [factor, unit, window] = rule->operands[use.getOperandNumber()][dim];
+      if (factor == ShardingRule::Dim::kWhole || unit != 1)
+        continue;
+      granule = std::lcm(granule, rule->factors[factor].granule);
+      for (auto [next, landing] : llvm::enumerate(rule->results.front())) {
+        if (landing.factor != factor || !weights.contains(user->getResult(0)))
+          continue;
+        if (isa<AmaxOp>(user) && landing.unit < getShape(weight)[dim])
+          granule = std::lcm(granule, landing.unit);
+        else if (landing.unit == 1)
+          granule = std::lcm(granule, findGranule(user->getResult(0), next));
+      }
+    }
+    return granule;
+  }
+
+  /// A host's shards know nothing of the plan, or of blocks.
   void store(BlockArgument weight) {
     ArrayRef<int64_t> shape = getShape(weight);
     SmallVector<Split> splits;
@@ -120,7 +150,10 @@ private:
       for (const Split &outer : splits)
         if (outer.dim == 0)
           extent = std::min(extent, outer.chunk);
-      splits.push_back({0, dp, getEvenChunk(extent, mesh.getSize(dp))});
+      int64_t granule = perReplica ? 1 : findGranule(weight, 0);
+      splits.push_back({0, dp,
+                        getEvenChunk(extent, mesh.getSize(dp),
+                                     granule < extent ? granule : 1)});
     }
     func.setArgAttr(weight.getArgNumber(), attr::kSharding,
                     ShardingAttr::get(func.getContext(), shape.size(), splits));

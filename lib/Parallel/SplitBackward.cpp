@@ -28,8 +28,8 @@ bool isAtHand(Value value, const DenseSet<Value> &frozen) {
   return frozen.contains(value) || isSourceless(op);
 }
 
-/// The results that are gradients. One that is all zeros passes no barrier, so
-/// only its name tells.
+/// The results that are gradients, or state that records them. A gradient that
+/// is all zeros passes no barrier, so only its name tells.
 BitVector findGradients(func::FuncOp func) {
   BitVector gradients;
   for (unsigned index : llvm::seq(func.getNumResults())) {
@@ -42,6 +42,13 @@ BitVector findGradients(func::FuncOp func) {
         (func.getArgAttr(source.getArgNumber(), attr::kWeight) ||
          func.getArgAttr(source.getArgNumber(), attr::kRequiresGrad)));
   }
+  if (gradients.none())
+    return gradients;
+  DenseSet<Operation *> late = findDependents(func, llvm::IsaPred<BarrierOp>);
+  for (OpOperand &result : func.front().getTerminator()->getOpOperands())
+    if (getResultPort(func, result.getOperandNumber()).role == Role::State &&
+        late.contains(result.get().getDefiningOp()))
+      gradients.set(result.getOperandNumber());
   return gradients;
 }
 

@@ -61,11 +61,12 @@ private:
           (structured && linalg::isaContractionOpInterface(structured)))
         isQuantized = false;
     });
-    if (isQuantized && (options.recipe != defaults.recipe ||
-                        !options.skip.empty() || options.globalScales))
+    if (isQuantized &&
+        (options.recipe != defaults.recipe || !options.skip.empty() ||
+         options.globalScales || options.groupSize))
       return emitError(nowhere)
              << "the input is quantized already, so --recipe, "
-                "--skip and --global-scales cannot apply";
+                "--skip, --group-size and --global-scales cannot apply";
     if (isQuantized && (trains() || options.microbatches > 1 ||
                         !options.training.paramDtype.empty()))
       return emitError(nowhere)
@@ -154,8 +155,8 @@ private:
          }},
         {"2-quantize",
          [&](OpPassManager &passes) {
-           passes.addPass(
-               createQuantize({options.recipe, options.skip, groups}));
+           passes.addPass(createQuantize(
+               {options.recipe, options.skip, groups, options.groupSize}));
          }},
         {"3-parallelize",
          [&](OpPassManager &passes) {

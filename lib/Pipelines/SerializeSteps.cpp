@@ -28,8 +28,13 @@ fb::DType getDType(Type elementType) {
 
 namespace {
 
-fb::DType getDTypeOf(Value tensor) {
-  return getDType(getElementTypeOrSelf(tensor));
+fb::DType getDTypeOf(Value tensor, IntegerFormatAttr format = {}) {
+  using fb::DType;
+  if (!format)
+    return getDType(getElementTypeOrSelf(tensor));
+  if (getBits(format.getValue()) == 8)
+    return isSigned(format.getValue()) ? DType::I8 : DType::U8;
+  return isSigned(format.getValue()) ? DType::I4 : DType::U4;
 }
 
 /// Whether fusion has left `op` in a form that the schema can state.
@@ -121,7 +126,7 @@ private:
 
   std::unique_ptr<fb::MatrixT> describe(const Scaled &operand) const {
     auto matrix = std::make_unique<fb::MatrixT>();
-    matrix->dtype = getDTypeOf(operand.data);
+    matrix->dtype = getDTypeOf(operand.data, operand.format);
     matrix->data = locateIfAny(operand.data);
     matrix->packed = getTensorType(operand.data).getEncoding() != nullptr;
     matrix->scales = locateIfAny(operand.scales);
@@ -130,6 +135,10 @@ private:
       matrix->block_rows = std::max<int64_t>(0, operand.block[0]);
       matrix->block_depth = std::max<int64_t>(0, operand.block[1]);
     }
+    matrix->zero_points = locateIfAny(operand.zeroPoints);
+    if (operand.layout)
+      matrix->scale_layout =
+          static_cast<fb::ScaleLayout>(operand.layout.getValue());
     return matrix;
   }
 
@@ -140,6 +149,7 @@ private:
     matmul.k = getShape(op.getLhs())[1];
     matmul.lhs = describe(op.getScaledLhs());
     matmul.rhs = describe(op.getScaledRhs());
+    matmul.lhs->pow2_scales = matmul.rhs->pow2_scales = op.getPow2Scales();
     matmul.bias = locateIfAny(op.getBias());
     matmul.result = locateIfAny(op);
     matmul.result_dtype = getDTypeOf(op);
@@ -189,7 +199,7 @@ private:
 
   fb::PackMatrixT describe(PackOp op) const {
     fb::PackMatrixT pack;
-    pack.dtype = getDTypeOf(op);
+    pack.dtype = getDTypeOf(op, op.getFormatAttr());
     pack.rows = getShape(op)[0];
     pack.depth = getShape(op)[1];
     pack.source = locateIfAny(op.getInput());

@@ -1,9 +1,8 @@
 //===- Quantize.cpp - Applies recipes to linear layers --------------------===//
 
-#include "Quantize/Recipe.h"
+#include "Quantize/History.h"
+#include "Quantize/StoredWeights.h"
 #include "fp8/Dialect/Analysis.h"
-#include "fp8/Dialect/Builders.h"
-#include "fp8/Dialect/Options.h"
 #include "fp8/Passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -14,44 +13,6 @@ namespace mlir::fp8 {
 #include "fp8/Passes.h.inc"
 
 namespace {
-
-using RecipeMap = llvm::StringMap<const Recipe *>;
-
-/// Each layer's recipe. Later overrides win, and `skip` wins over all.
-FailureOr<RecipeMap> chooseRecipes(ModuleOp module, StringRef recipes,
-                                   StringRef skip) {
-  Location loc = UnknownLoc::get(module.getContext());
-  RecipeMap chosen;
-  auto choose = [&](const FailureOr<SmallVector<StringRef>> &layers,
-                    StringRef name) {
-    const Recipe *recipe = findRecipe(name, loc);
-    if (!recipe || failed(layers))
-      return failure();
-    for (StringRef layer : *layers)
-      chosen[layer] = recipe;
-    return success();
-  };
-
-  SmallVector<StringRef> all = getLayerNames(module),
-                         items = splitList(recipes);
-  bool hasDefault = !items.empty() && !items.front().contains('=');
-  if (failed(choose(all, hasDefault ? items.front() : "tensorwise")))
-    return failure();
-  for (StringRef item : ArrayRef(items).drop_front(hasDefault)) {
-    if (!item.contains('='))
-      return emitError(loc) << "recipe: '" << item
-                            << "' comes after the first, so it needs the form "
-                               "LAYERS=RECIPE";
-    auto [pattern, name] = item.rsplit('=');
-    if (failed(choose(matchLayers(all, pattern.trim(), "recipe", loc),
-                      name.trim())))
-      return failure();
-  }
-  for (StringRef pattern : splitList(skip))
-    if (failed(choose(matchLayers(all, pattern, "skip", loc), "none")))
-      return failure();
-  return chosen;
-}
 
 /// The scheme's block for an operand of `rank` dimensions. Of several token
 /// dimensions, a block runs along the last, unless it spans them all.
@@ -71,9 +32,18 @@ void confineToGroups(LinearOp op, Value activation, const DimTrace &batch,
                      MutableArrayRef<int64_t> block) {
   std::optional<unsigned> dim = batch.findDim(activation);
   if (dim && *dim + 1 < block.size()) {
-    if (block[*dim] == kWholeDim)
-      block[*dim] = batch.chunks.lookup({activation, *dim});
-  } else if (llvm::is_contained(block.drop_back(), kWholeDim)) {
+    int64_t group = batch.chunks.lookup({activation, *dim}),
+            &size = block[*dim];
+    if (size == kWholeDim || size > group) {
+      size = group;
+    } else if (group % size != 0) {
+      while (group % size != 0)
+        --size;
+      reportNote(op, "its blocks shrink to " + Twine(size) +
+                         " tokens, to fit batch groups of " + Twine(group));
+    }
+  } else if (llvm::any_of(block.drop_back(),
+                          [](int64_t size) { return size != 1; })) {
     reportNote(op, "its tokens do not follow the batch, so all batch groups "
                    "share their scales");
   }
@@ -110,81 +80,111 @@ DenseSet<Value> findQuantizedBarriers(func::FuncOp func,
   return barriers;
 }
 
-Scaled quantizeOperand(LocBuilder &b, LinearOp op, bool isLhs,
-                       const std::optional<Scheme> &scheme,
-                       const std::optional<DimTrace> &batch,
-                       const DenseSet<Value> &barriers) {
-  Value input = isLhs ? op.getLhs() : op.getRhs();
-  if (!scheme)
-    return {input};
-  RankedTensorType type = getTensorType(input);
-  SmallVector<int64_t> block =
-      getBlock(*scheme, op.getProduct(), isLhs, type.getRank());
-  if (batch && (isLhs || op.getProduct() == Product::WeightGrad))
-    confineToGroups(op, input, *batch, block);
-
-  bool isKept = barriers.contains(input);
-  if (isKept) {
-    input = input.getDefiningOp<BarrierOp>().getInput();
-    enterForwardPass(b, input);
+class Quantizer {
+public:
+  Quantizer(func::FuncOp func, const RecipeMap &recipes, int64_t batchGroups)
+      : func(func), recipes(recipes), histories(func),
+        barriers(findQuantizedBarriers(func, recipes)) {
+    if (batchGroups > 1 && !isLocal(func))
+      batch = traceBatch(func, batchGroups);
   }
-  FloatType format = scheme->getFormat(b.getContext());
-  auto amax = AmaxOp::create(b, input, block);
-  auto scale =
-      ScaleOp::create(b, scheme->rule, amax, format, APFloat(scheme->floor));
-  Value codes = CastOp::create(b, type.clone(format), input,
-                               scale.getQuantize(), amax.getBlockAttr());
-  b.setInsertionPoint(op);
-  auto receive = [&](Value tensor) -> Value {
-    return isKept ? BarrierOp::create(b, tensor) : tensor;
-  };
-  return {receive(codes), receive(scale.getDequantize()), amax.getBlockAttr()};
-}
+
+  void run() {
+    // The trace names values, so all stay until it has been read.
+    SmallVector<std::pair<LinearOp, Value>> replacements;
+    for (auto op : func.getOps<LinearOp>())
+      replacements.emplace_back(op, quantize(op));
+    IRRewriter rewriter(func);
+    for (auto [op, matmul] : replacements)
+      rewriter.replaceOp(op, matmul);
+    histories.advance();
+
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, func);
+  }
+
+private:
+  Value quantize(LinearOp op) {
+    const Recipe &recipe = *recipes.lookup(op.getLayer());
+    const Recipe::Operands &schemes = recipe[op.getProduct()];
+    reportLayer(op, "recipe", recipe.name);
+    if (isLocal(func) && schemes.lhs && Mesh::of(func).getNumRanks() > 1)
+      reportNote(op, "it was partitioned before it was quantized, so each "
+                     "rank scales its own shards");
+    LocBuilder b(NameLoc::get(op.getLayerAttr(), op.getLoc()), op);
+    Scaled lhs = quantizeOperand(b, op, true, schemes.lhs);
+    Scaled rhs = quantizeOperand(b, op, false, schemes.rhs);
+    auto matmul =
+        ScaledMatmulOp::create(b, op.getType(), op.getLayer(), op.getProduct(),
+                               lhs, rhs, op.getBias());
+    // Programs that share a weight in training must split it alike, whether or
+    // not they have a backward pass.
+    const std::optional<Scheme> &backward = recipe.inputGrad.rhs;
+    if (op.getProduct() == Product::Forward && backward &&
+        backward->depth > schemes.rhs->rows && backward->depth != kWholeDim &&
+        backward->depth < getShape(op).back() && !frozen.contains(op.getRhs()))
+      matmul.setGranule(backward->depth);
+    return matmul;
+  }
+
+  Scaled quantizeOperand(LocBuilder &b, LinearOp op, bool isLhs,
+                         const std::optional<Scheme> &scheme) {
+    Value input = isLhs ? op.getLhs() : op.getRhs();
+    if (!scheme)
+      return {input};
+    SmallVector<int64_t> block =
+        getBlock(*scheme, op.getProduct(), isLhs, getShape(input).size());
+    if (batch && (isLhs || op.getProduct() == Product::WeightGrad))
+      confineToGroups(op, input, *batch, block);
+
+    bool isKept = barriers.contains(input);
+    if (isKept) {
+      input = input.getDefiningOp<BarrierOp>().getInput();
+      enterForwardPass(b, input);
+    }
+    Scaled codes = scheme->apply(b, input, block, [&](Value amax) {
+      int64_t length = std::get<FloatCodes>(scheme->codes).history;
+      return length ? histories.delay(b, op, isLhs, amax, length) : amax;
+    });
+    b.setInsertionPoint(op);
+    return mapTensors(codes, [&](Value tensor) -> Value {
+      return isKept ? BarrierOp::create(b, tensor) : tensor;
+    });
+  }
+
+  func::FuncOp func;
+  const RecipeMap &recipes;
+  Histories histories;
+  DenseSet<Value> barriers, frozen = findFrozenValues(func);
+  std::optional<DimTrace> batch;
+};
 
 struct Quantize : impl::QuantizeBase<Quantize> {
   using QuantizeBase::QuantizeBase;
 
+  LogicalResult checkOptions(const RecipeMap &recipes) {
+    Location nowhere = UnknownLoc::get(&getContext());
+    if (batchGroups < 1)
+      return emitError(getOperation().getLoc(),
+                       "batch-groups must be positive");
+    if (groupSize < 0)
+      return emitError(nowhere, "group-size must be positive");
+    if (groupSize > 0 && llvm::none_of(recipes, [](const auto &entry) {
+          return entry.getValue()->hasGroups();
+        }))
+      return emitError(nowhere, "group-size applies to uint8_weight and "
+                                "int4_weight, which no layer has");
+    return success();
+  }
+
   void runOnOperation() override {
-    ModuleOp module = getOperation();
-    FailureOr<RecipeMap> recipes = chooseRecipes(module, recipe, skip);
-    if (failed(recipes))
+    FailureOr<RecipeMap> recipes = chooseRecipes(getOperation(), recipe, skip);
+    if (failed(recipes) || failed(checkOptions(*recipes)))
       return signalPassFailure();
-    if (batchGroups < 1) {
-      emitError(module.getLoc(), "batch-groups must be positive");
-      return signalPassFailure();
-    }
-
-    IRRewriter rewriter(module);
-    for (auto func : module.getOps<func::FuncOp>()) {
-      std::optional<DimTrace> batch;
-      if (batchGroups > 1 && !isLocal(func))
-        batch = traceBatch(func, batchGroups);
-
-      DenseSet<Value> barriers = findQuantizedBarriers(func, *recipes);
-
-      // The trace names values, so all stay until it has been read.
-      SmallVector<std::pair<LinearOp, Value>> replacements;
-      for (auto op : func.getOps<LinearOp>()) {
-        const Recipe &chosen = *recipes->lookup(op.getLayer());
-        const Recipe::Operands &schemes = chosen[op.getProduct()];
-        reportLayer(op, "recipe", chosen.name);
-        if (isLocal(func) && schemes.lhs && Mesh::of(module).getNumRanks() > 1)
-          reportNote(op, "it was partitioned before it was quantized, so each "
-                         "rank scales its own shards");
-        LocBuilder b(NameLoc::get(op.getLayerAttr(), op.getLoc()), op);
-        Scaled lhs = quantizeOperand(b, op, true, schemes.lhs, batch, barriers);
-        Scaled rhs =
-            quantizeOperand(b, op, false, schemes.rhs, batch, barriers);
-        replacements.emplace_back(
-            op,
-            ScaledMatmulOp::create(b, op.getType(), op.getLayer(),
-                                   op.getProduct(), lhs, rhs, op.getBias()));
-      }
-      for (auto [op, matmul] : replacements)
-        rewriter.replaceOp(op, matmul);
-
-      DominanceInfo dominance;
-      eliminateCommonSubExpressions(rewriter, dominance, func);
+    for (auto func : getOperation().getOps<func::FuncOp>()) {
+      if (failed(multiplyByStoredWeights(func, *recipes, groupSize)))
+        return signalPassFailure();
+      Quantizer(func, *recipes, batchGroups).run();
     }
   }
 };

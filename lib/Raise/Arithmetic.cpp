@@ -43,30 +43,13 @@ LogicalResult expandIsInf(math::IsInfOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Spells out the widening of e8m0, whose NaN upstream folds to infinity.
 void expandE8M0(arith::ExtFOp op) {
   Value in = op.getIn();
   if (!isa<Float8E8M0FNUType>(getElementTypeOrSelf(in)) || isDynamic(in))
     return;
   LocBuilder b(op.getLoc(), op);
-  auto word = [&](int32_t bits) {
-    return createSplat(b, in, b.getI32IntegerAttr(bits));
-  };
-  Value code = arith::ExtUIOp::create(
-      b, withElements(in, b.getI32Type()),
-      arith::BitcastOp::create(b, withElements(in, b.getI8Type()), in));
-  // A code is an exponent field. The two extremes need a mantissa bit as well.
-  Value bits = arith::ShLIOp::create(b, code, word(23));
-  for (auto [extreme, special] :
-       {std::pair(0, 0x00400000), std::pair(0xFF, 0x7FC00000)})
-    bits = arith::SelectOp::create(
-        b,
-        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, code, word(extreme)),
-        word(special), bits);
-  Value wide =
-      arith::BitcastOp::create(b, withElements(in, b.getF32Type()), bits);
   op.replaceAllUsesWith(
-      convertFloat(b, wide, getElementTypeOrSelf(op.getType())));
+      convertFloat(b, in, getElementTypeOrSelf(op.getType())));
   op.erase();
 }
 

@@ -111,8 +111,9 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
     changes to `module` are picked up, and `backward()` gives its parameters their gradients.
     Under torch.distributed with dp > 1, they become DTensors at once: make the optimizer after.
 
-    recipe: "tensorwise" (the default), "rowwise" or "none"; or a dict from globs of layers to
-        recipes.
+    recipe: "tensorwise" (the default), "rowwise", "int8_weight", "none" or another of
+        docs/recipes.md; or a dict from globs of layers to recipes.
+    group_size: the input features that share a scale under "uint8_weight" and "int4_weight".
     skip: globs of layers to leave unquantized.
     mesh: such as {"dp": 2, "tp": 2}, or a DeviceMesh.
     plan: "auto", or a dict from globs of layers to "colwise", "rowwise" or "replicated".

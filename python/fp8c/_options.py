@@ -12,7 +12,9 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 # The compiler has the last word on these. They are here so that a typo need not wait for a trace.
-RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp", "none")
+TRAINABLE_RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp", "delayed", "blockwise", "mxfp8")
+WEIGHT_RECIPES = ("fp8_weight", "int8_weight", "uint8_weight", "int4_weight")
+RECIPES = (*TRAINABLE_RECIPES, *WEIGHT_RECIPES, "none")
 STYLES = ("colwise", "rowwise", "replicated")
 TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
 WIRES = ("f16", "bf16", "e4m3", "e5m2")
@@ -37,6 +39,7 @@ class Options:
 
     recipe: str = "tensorwise"
     skip: str = ""
+    group_size: int | None = None
     mesh: Mesh | None = None
     plan: str = "auto"
     sequence_parallel: bool = False
@@ -77,6 +80,7 @@ class Options:
             target=target,
             recipe=self.recipe,
             skip=self.skip,
+            group_size=self.group_size,
             mesh=str(mesh),
             plan=self.plan,
             sequence_parallel=self.sequence_parallel,
@@ -246,6 +250,7 @@ def _device(value: Any) -> torch.device:
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "recipe": _recipe,
     "skip": _globs,
+    "group_size": _count,
     "mesh": _mesh,
     "plan": _plan,
     "sequence_parallel": _switch,

@@ -58,8 +58,14 @@ int main(int argc, char **argv) try {
   app.add_option("--target", options.target,
                  "cpu (default), sm_89, sm_90 or sm_100");
   app.add_option("--recipe", options.recipe,
-                 "tensorwise (default), rowwise, rowwise_with_gw_hp or none,\n"
+                 "tensorwise (default), rowwise, rowwise_with_gw_hp, delayed,\n"
+                 "blockwise, mxfp8, fp8_weight, int8_weight, uint8_weight,\n"
+                 "int4_weight or none;\n"
                  "then any overrides: 'rowwise,*.mlp.*=tensorwise'");
+  app.add_option("--group-size", options.groupSize,
+                 "Input features for each scale of uint8_weight and "
+                 "int4_weight. Default: 32")
+      ->check(CLI::Range(1, 1 << 30).description(""));
   app.add_option("--skip", options.skip,
                  "Layers to leave unquantized: 'lm_head,*.router'");
   app.add_option("--mesh", options.mesh,

@@ -22,6 +22,10 @@ def Fp8_Dialect : Dialect {
     scale; -1 is the whole dimension, and a last block may be short. Scales have
     the tensor's rank, and one element for each block.
 
+    Integer codes are `i8`, one to a byte, and `as si8`, `ui8`, `si4` or `ui4` says
+    how to read them. They may have *zero points*: an `i8` for each scale, signed
+    as the codes are. A code stands for (code - zero point) × scale.
+
     Numbered constraints recur in the verifiers and in the names of their tests.
   }];
   let dependentDialects = [
@@ -46,10 +50,14 @@ defvar Fp8_WideFloats = [F32, BF16, F16];
 
 def Fp8_Format : AnyTypeOf<Fp8_Formats, "float8 format", "::mlir::FloatType">;
 def Fp8_Tensor : StaticShapeTensorOf<[AnyType]>;
-def Fp8_Codes : StaticShapeTensorOf<Fp8_Formats>;
+def Fp8_Codes : StaticShapeTensorOf<!listconcat(Fp8_Formats, [I8])>;
 def Fp8_Wide : StaticShapeTensorOf<Fp8_WideFloats>;
 def Fp8_Factor : StaticShapeTensorOf<!listconcat(Fp8_Formats, Fp8_WideFloats)>;
+def Fp8_Stored
+    : StaticShapeTensorOf<!listconcat(Fp8_Formats, [I8], Fp8_WideFloats)>;
 def Fp8_Scales : StaticShapeTensorOf<[F32]>;
+def Fp8_StoredScales : StaticShapeTensorOf<[F32, F8E8M0FNU]>;
+def Fp8_ZeroPoints : StaticShapeTensorOf<[I8]>;
 
 //===--- Enumerations -----------------------------------------------------===//
 
@@ -66,7 +74,29 @@ def Fp8_Product : Fp8_Enum<"Product", "which product of a linear layer", [
 
 def Fp8_ScaleRule : Fp8_Enum<"ScaleRule", "how an amax becomes a scale", [
   I32EnumAttrCase<"Exact", 0, "exact">,
-  I32EnumAttrCase<"Pow2", 1, "pow2">
+  I32EnumAttrCase<"Pow2", 1, "pow2">,
+  I32EnumAttrCase<"E8M0", 2, "e8m0">,
+  I32EnumAttrCase<"E8M0Floor", 3, "e8m0_floor">
+]>;
+
+def Fp8_Side : Fp8_Enum<"Side", "one side of zero", [
+  I32EnumAttrCase<"Positive", 0, "positive">,
+  I32EnumAttrCase<"Negative", 1, "negative">
+]>;
+
+def Fp8_IntegerFormat : Fp8_Enum<"IntegerFormat", "the range of integer codes", [
+  I32EnumAttrCase<"SI8", 0, "si8">,
+  I32EnumAttrCase<"UI8", 1, "ui8">,
+  I32EnumAttrCase<"SI4", 2, "si4">,
+  I32EnumAttrCase<"UI4", 3, "ui4">
+]>;
+
+// The values are those of the schema's ScaleLayout.
+def Fp8_ScaleLayout : Fp8_Enum<"ScaleLayout", "how a library wants scales", [
+  I32EnumAttrCase<"Panels", 1, "panels">,
+  I32EnumAttrCase<"DepthMajor", 2, "depth_major">,
+  I32EnumAttrCase<"PaddedRows", 3, "padded_rows">,
+  I32EnumAttrCase<"Tiles", 4, "tiles">
 ]>;
 
 def Fp8_Combiner : Fp8_Enum<"Combiner", "how partial values combine", [
@@ -144,6 +174,9 @@ def Fp8_ShardingAttr : AttrDef<Fp8_Dialect, "Sharding"> {
 def Fp8_PackedAttr : AttrDef<Fp8_Dialect, "Packed"> {
   let mnemonic = "packed";
   let summary = "The encoding of a matrix that `fp8.pack` has laid out";
+  let description = "`#fp8.packed<4>` holds 4-bit codes, two to a byte.";
+  let parameters = (ins DefaultValuedParameter<"unsigned", "0">:$bits);
+  let assemblyFormat = "(`<` $bits^ `>`)?";
 }
 
 #endif // FP8_DIALECT_BASE_TD

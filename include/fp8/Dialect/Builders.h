@@ -41,7 +41,8 @@ Type withElements(Value like, Type element);
 /// A constant of the shape of `like`.
 Value createSplat(LocBuilder &b, Value like, TypedAttr value);
 
-/// Converts a scalar or vector between float types, rounding at most once.
+/// Converts a scalar or vector between float types, rounding at most once. e8m0
+/// can only be widened.
 Value convertFloat(LocBuilder &b, Value value, Type elementType);
 
 // The rest build nothing if nothing would change.
@@ -67,6 +68,20 @@ Value createTrim(LocBuilder &b, Value input, ArrayRef<int64_t> shape);
 
 /// Reads, at each element of a tensor, the scale of its block.
 Access accessScales(const Scaled &scaled);
+
+/// The scales and zero points of `scaled`, those that it has.
+SmallVector<Access> accessParameters(const Scaled &scaled);
+
+/// (code - zero point) × scale, in f32. `parameters` are the elements of
+/// `accessParameters`.
+Value decodeElement(LocBuilder &b, Value code, ValueRange parameters,
+                    IntegerFormatAttr format);
+
+/// `scaled` as plain floats of `elementType`.
+Value createDequantize(LocBuilder &b, const Scaled &scaled, Type elementType);
+
+/// `scaled` with `change` applied to its data, scales and zero points.
+Scaled mapTensors(Scaled scaled, function_ref<Value(Value)> change);
 
 } // namespace mlir::fp8
 

@@ -47,10 +47,12 @@ def Fp8_PackOp : Fp8_Op<"pack", [
 
     Constraints:
     - (C1) The input is a plain matrix, and the result a packed one.
+    - (C2) Integers have a format, and the encoding has 4 bits if that has.
   }];
-  let arguments = (ins Fp8_Factor:$input);
-  let results = (outs Fp8_Factor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let arguments = (ins Fp8_Stored:$input, OptionalAttr<Fp8_IntegerFormat>:$format);
+  let results = (outs Fp8_Stored:$result);
+  let assemblyFormat =
+      "$input (`as` $format^)? attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }
 

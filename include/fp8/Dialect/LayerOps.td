@@ -53,37 +53,53 @@ def Fp8_ScaledMatmulOp : Fp8_Op<"scaled_matmul", [
         -> tensor<8x64xbf16>
     ```
 
+    `granule` asks a plan to deal the result's features out in multiples of it, as
+    the layer's other products need. Legalization adds the rest: `in` names one of
+    the schema's layouts, whose shape the scales then have, and `pow2_scales` says
+    that all are powers of two.
+
     Constraints:
     - (C1), (C2) As for `fp8.linear`.
-    - (C3) Scales come with a block, and have one element for each block.
+    - (C3) Scales, formats and zero points are as for `fp8.cast`.
   }];
   let arguments = (ins StrAttr:$layer, Fp8_Product:$product,
-                       Fp8_Factor:$lhs, Optional<Fp8_Scales>:$lhs_scales,
+                       Fp8_Factor:$lhs, Optional<Fp8_StoredScales>:$lhs_scales,
                        OptionalAttr<DenseI64ArrayAttr>:$lhs_block,
-                       Fp8_Factor:$rhs, Optional<Fp8_Scales>:$rhs_scales,
+                       OptionalAttr<Fp8_ScaleLayout>:$lhs_layout,
+                       Fp8_Stored:$rhs, Optional<Fp8_StoredScales>:$rhs_scales,
                        OptionalAttr<DenseI64ArrayAttr>:$rhs_block,
-                       Optional<Fp8_Wide>:$bias);
+                       OptionalAttr<Fp8_ScaleLayout>:$rhs_layout,
+                       Optional<Fp8_ZeroPoints>:$zero_points,
+                       OptionalAttr<Fp8_IntegerFormat>:$format,
+                       Optional<Fp8_Wide>:$bias,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$granule,
+                       UnitAttr:$pow2_scales);
   let results = (outs Fp8_Wide:$result);
   let builders = [
     OpBuilder<(ins "Type":$type, "StringRef":$layer, "Product":$product,
                    "const Scaled &":$lhs, "const Scaled &":$rhs,
                    "Value":$bias), [{
       build($_builder, $_state, type, layer, product, lhs.data, lhs.scales,
-            lhs.block, rhs.data, rhs.scales, rhs.block, bias);
+            lhs.block, lhs.layout, rhs.data, rhs.scales, rhs.block, rhs.layout,
+            rhs.zeroPoints, rhs.format, bias, /*granule=*/nullptr);
     }]>
   ];
   let assemblyFormat = [{
     $layer $product
-    $lhs (`scale` $lhs_scales^ `block` $lhs_block)? `,`
-    $rhs (`scale` $rhs_scales^ `block` $rhs_block)? (`bias` $bias^)? attr-dict
+    $lhs (`scale` $lhs_scales^ `block` $lhs_block (`in` $lhs_layout^)?)? `,`
+    $rhs (`scale` $rhs_scales^ (`zero` $zero_points^)? `block` $rhs_block
+          (`in` $rhs_layout^)?)?
+    (`as` $format^)? (`bias` $bias^)? attr-dict
     `:` functional-type(operands, results)
   }];
   let extraClassDeclaration = [{
     Scaled getScaledLhs() {
-      return {getLhs(), getLhsScales(), getLhsBlockAttr()};
+      return {getLhs(), getLhsScales(), getLhsBlockAttr(), {}, {},
+              getLhsLayoutAttr()};
     }
     Scaled getScaledRhs() {
-      return {getRhs(), getRhsScales(), getRhsBlockAttr()};
+      return {getRhs(), getRhsScales(), getRhsBlockAttr(), getZeroPoints(),
+              getFormatAttr(), getRhsLayoutAttr()};
     }
   }];
   let hasVerifier = 1;

@@ -21,12 +21,24 @@ class Tape;
 /// The block extent that spans a dimension.
 constexpr int64_t kWholeDim = -1;
 
-/// A tensor with its scales and their block, which may both be null.
+/// A tensor and what it takes to read it. All but `data` may be null.
 struct Scaled {
   Value data;
   Value scales;
   DenseI64ArrayAttr block;
+  Value zeroPoints;
+  IntegerFormatAttr format;
+  /// Null for row-major scales, which all are until matmuls are legalized.
+  ScaleLayoutAttr layout;
 };
+
+constexpr unsigned getBits(IntegerFormat format) {
+  return format == IntegerFormat::SI8 || format == IntegerFormat::UI8 ? 8 : 4;
+}
+
+constexpr bool isSigned(IntegerFormat format) {
+  return format == IntegerFormat::SI8 || format == IntegerFormat::SI4;
+}
 
 inline RankedTensorType getTensorType(Value value) {
   return cast<RankedTensorType>(value.getType());
@@ -55,8 +67,16 @@ float getLargestValue(Type format);
 SmallVector<int64_t> getScaleShape(ArrayRef<int64_t> shape,
                                    ArrayRef<int64_t> block);
 
+/// The shape in which `layout` holds the scales of `rows` x `groups` blocks.
+SmallVector<int64_t> getLayoutShape(ScaleLayout layout, int64_t rows,
+                                    int64_t groups);
+
 /// Checks that `scaled` has a scale for each block, or no scales at all.
 LogicalResult verifyScales(Operation *op, const Scaled &scaled);
+
+/// Checks that `codes` have a format just if they are integers.
+LogicalResult verifyFormat(Operation *op, Value codes,
+                           IntegerFormatAttr format);
 
 } // namespace mlir::fp8
 

@@ -50,6 +50,10 @@ constexpr StringLiteral kArenaBytes = "fp8.arena_bytes";
 constexpr StringLiteral kOffsets = "fp8.offsets";
 constexpr int64_t kNotInArena = -1;
 
+// On a linalg op that only repeats scales, whose result is small enough to
+// keep.
+constexpr StringLiteral kRepeatsScales = "fp8.repeats_scales";
+
 // On a tensor.extract whose indices need no clamping.
 constexpr StringLiteral kInBounds = "fp8.in_bounds";
 

@@ -35,6 +35,8 @@ struct ShardingRule {
     /// Whether the op computes with positions along it, so that a rank's share
     /// must be one run, without parts.
     bool isPositional = false;
+    /// What a plan should deal it out in multiples of.
+    int64_t granule = 1;
   };
 
   struct Dim {
