@@ -104,8 +104,7 @@ private:
     Value amax = AmaxOp::create(b, rows, block.asArrayRef());
     auto scale = ScaleOp::create(b, ScaleRule::Exact, amax, wire,
                                  b.getF32FloatAttr(1e-12f).getValue());
-    return {CastOp::create(b, getTensorType(rows).clone(wire), rows,
-                           scale.getQuantize(), block),
+    return {CastOp::create(b, wire, {rows, scale.getQuantize(), block}),
             scale.getDequantize()};
   }
 

@@ -15,12 +15,15 @@ namespace mlir::fp8 {
 
 namespace {
 
-bool makesScales(Operation *op) { return isa<AmaxOp, ScaleOp>(op); }
+bool makesScales(Operation *op) {
+  return isa<AmaxOp, ScaleOp, AffineScaleOp>(op);
+}
 
 /// The operands that `op` takes as amaxes or scales. Some may be null.
 SmallVector<Value> getScaleOperands(Operation *op) {
   return TypeSwitch<Operation *, SmallVector<Value>>(op)
-      .Case<ScaleOp>([](Operation *op) { return getAllOperands(op); })
+      .Case<ScaleOp, AffineScaleOp>(
+          [](Operation *op) { return getAllOperands(op); })
       .Case<CastOp, DequantizeOp>(
           [](auto convert) { return SmallVector<Value>{convert.getScales()}; })
       .Case([](ScaledMatmulOp matmul) {

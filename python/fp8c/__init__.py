@@ -7,6 +7,7 @@ y = model(x)
 from ._compiler import CompileError
 from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report
+from ._sensitivity import sensitivity
 from .generation import generate
 from .importer import UnsupportedError
 from .training import Trainer
@@ -21,4 +22,5 @@ __all__ = [
     "export",
     "generate",
     "report",
+    "sensitivity",
 ]

@@ -19,6 +19,7 @@ TYPES = {
     torch.float8_e5m2: "f8E5M2",
     torch.float8_e4m3fnuz: "f8E4M3FNUZ",
     torch.float8_e5m2fnuz: "f8E5M2FNUZ",
+    torch.float8_e8m0fnu: "f8E8M0FNU",
 }
 
 
@@ -184,20 +185,35 @@ class Graph:
         text = f"fp8.overwrite {x} with {update} dim {dim} at {position}"
         return self.op(f"{text} : ({types([x, update, position])}) -> $T", x.shape, x.dtype)
 
-    def scales(self, x, fmt, block, rule="exact"):
-        """The scales that quantize and that dequantize."""
+    def amax(self, x, block, side=""):
         pairs = zip(x.shape, block, strict=True)
         shape = [1 if size == -1 else -(-extent // size) for extent, size in pairs]
-        amax = self.op(f"fp8.amax {x} block {list(block)} : {x.type} -> $T", shape, "f32")
-        name = f"%{len(self.lines)}"
-        self.lines.append(f"{name}:2 = fp8.scale {rule} {amax} for {fmt} : {amax.type}")
-        return [Value(f"{name}#{index}", amax.shape, "f32") for index in range(2)]
+        return self.op(f"fp8.amax {side} {x} block {list(block)} : {x.type} -> $T", shape, "f32")
 
-    def convert(self, op, x, dtype, scales=None, block=None):
+    def results(self, text, shape, *dtypes):
+        """An op with several results of one shape."""
+        name = f"%{len(self.lines)}"
+        self.lines.append(f"{name}:{len(dtypes)} = {text}")
+        return [Value(f"{name}#{index}", shape, dtype) for index, dtype in enumerate(dtypes)]
+
+    def scales(self, x, fmt, block, rule="exact"):
+        """The scales that quantize and that dequantize."""
+        amax, stored = self.amax(x, block), "f8E8M0FNU" if "e8m0" in rule else "f32"
+        text = f"fp8.scale {rule} {amax} for {fmt} : {amax.type}"
+        return self.results(text, amax.shape, "f32", stored)
+
+    def affine_scales(self, x, fmt, block, symmetric, eps):
+        """The same two, and the zero points."""
+        sides = [""] if symmetric else ["positive", "negative"]
+        amaxes = [self.amax(x, block, side) for side in sides]
+        text = f"fp8.affine_scale {names(amaxes)} for {fmt} {{eps = {eps:.9e} : f32}}"
+        return self.results(f"{text} : {amaxes[0].type}", amaxes[0].shape, "f32", "f32", "i8")
+
+    def convert(self, op, x, dtype, scales=None, block=None, zero=None, fmt=None):
         """fp8.cast or fp8.dequantize."""
-        scaled = f" scale {scales} block {list(block)}" if scales else ""
-        operands = types([x, scales] if scales else [x])
-        return self.op(f"fp8.{op} {x}{scaled} : ({operands}) -> $T", x.shape, dtype)
+        scaled = f" scale {scales}{f' zero {zero}' if zero else ''} block {list(block or [])}"
+        text = f"fp8.{op} {x}" + scaled * bool(scales) + f" as {fmt}" * bool(fmt)
+        return self.op(f"{text} : ({types(filter(None, [x, scales, zero]))}) -> $T", x.shape, dtype)
 
     def bits(self, x, dtype="i8"):
         return self.map(f"%r = arith.bitcast %a : {x.dtype} to $E", x, dtype=dtype)
