@@ -84,7 +84,7 @@ Command Binder::bind(const fb::Matmul &matmul) const {
   return bindPlan<MatmulArgs>(device.plan(matmul), matmul.lhs()->data(),
                               matmul.lhs()->scales(), matmul.rhs()->data(),
                               matmul.rhs()->scales(), matmul.bias(),
-                              matmul.result());
+                              matmul.result(), matmul.rhs()->zero_points());
 }
 
 Command Binder::bind(const fb::Attention &attention) const {

@@ -22,6 +22,7 @@ struct MatmulArgs {
   const void *rhs, *rhsScales;
   const void *bias;
   void *result;
+  const void *rhsZeroPoints = nullptr;
 };
 
 /// A matmul whose algorithm and workspace are settled.

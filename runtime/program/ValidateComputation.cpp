@@ -38,24 +38,54 @@ void requireResult(const fb::Slice *slice, uint64_t bytes) {
   require(slice, bytes, "the result");
 }
 
+/// The scales of one product's matrix, padding included.
+uint64_t countScales(const fb::Matrix &matrix, uint64_t rows, uint64_t depth) {
+  auto blocks = [](uint64_t extent, uint64_t block) {
+    return block ? divideUp(extent, block) : 1;
+  };
+  auto padded = [&](uint64_t rowUnit, uint64_t depthUnit) {
+    return checkedProduct(
+        {roundUp(blocks(rows, matrix.block_rows()), rowUnit),
+         roundUp(blocks(depth, matrix.block_depth()), depthUnit)});
+  };
+  switch (matrix.scale_layout()) {
+  case fb::ScaleLayout::RowMajor:
+  case fb::ScaleLayout::DepthMajor:
+    return padded(1, 1);
+  case fb::ScaleLayout::Panels:
+    return padded(32, 1);
+  case fb::ScaleLayout::PaddedRows:
+    return padded(1, 4);
+  case fb::ScaleLayout::Tiles:
+    return padded(128, 4);
+  }
+  throw Error("scale layout {} is unknown to this runtime",
+              int(matrix.scale_layout()));
+}
+
+bool takesZeroPoints(fb::DType dtype) {
+  using enum fb::DType;
+  return dtype == I8 || dtype == U8 || dtype == I4 || dtype == U4;
+}
+
 void checkMatrix(const fb::Matrix &matrix, uint64_t batch, uint64_t rows,
                  uint64_t depth) {
-  if (matrix.zero_points())
-    throw Error("this runtime cannot apply zero points");
   auto *bytes = matrix.packed() ? packedBytes : arrayBytes;
   require(matrix.data(),
           checkedProduct({batch, bytes(matrix.dtype(), rows, depth)}),
           "the data");
+  if (matrix.zero_points() && !takesZeroPoints(matrix.dtype()))
+    throw Error("{} codes cannot have zero points", nameOf(matrix.dtype()));
+  if (matrix.zero_points() && !matrix.scales())
+    throw Error("there are zero points, but no scales");
   if (!matrix.scales())
     return;
-  auto blocks = [](uint64_t extent, uint64_t block) {
-    return block ? divideUp(extent, block) : 1;
-  };
-  uint64_t scaleBytes =
-      arrayBytes(matrix.scale_dtype(), blocks(rows, matrix.block_rows()),
-                 blocks(depth, matrix.block_depth()));
-  require(matrix.scales(), checkedProduct({batch, scaleBytes}),
+  uint64_t scales = countScales(matrix, rows, depth);
+  require(matrix.scales(), arrayBytes(matrix.scale_dtype(), batch, scales),
           "the list of scales");
+  if (matrix.zero_points())
+    require(matrix.zero_points(), checkedProduct({batch, scales}),
+            "the list of zero points");
 }
 
 bool isAttentionFloat(fb::DType dtype) {
@@ -142,7 +172,9 @@ void check(const fb::Attention &step) {
 }
 
 void check(const fb::PackMatrix &pack) {
-  require(pack.source(), arrayBytes(pack.dtype(), pack.rows(), pack.depth()),
+  // Until they are packed, 4-bit codes take a byte each.
+  uint64_t codeBytes = divideUp(bitsOf(pack.dtype()), 8);
+  require(pack.source(), checkedProduct({pack.rows(), pack.depth(), codeBytes}),
           "the source");
   requireResult(pack.result(),
                 packedBytes(pack.dtype(), pack.rows(), pack.depth()));

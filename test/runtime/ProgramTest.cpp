@@ -179,6 +179,78 @@ TEST(Validation, Steps) {
   });
 }
 
+/// The right operand of a product: [33, 130] codes in blocks of 1 x 32, whose
+/// scales have no room.
+fb::MatrixT &addBlocks(Sound &s, fb::DType dtype) {
+  fb::Slice any = s.scratch(1 << 16);
+  fb::MatrixT &rhs = *s.matmul(1, 33, 130, any, any, any).rhs;
+  rhs.dtype = dtype;
+  rhs.block_rows = 1;
+  rhs.block_depth = 32;
+  rhs.scales = std::make_unique<fb::Slice>(s.scratch(0));
+  return rhs;
+}
+
+TEST(Validation, ScaleLayouts) {
+  using enum fb::ScaleLayout;
+  for (auto [layout, count] : {std::pair{RowMajor, 33 * 5},
+                               {Panels, 64 * 5},
+                               {DepthMajor, 5 * 33},
+                               {PaddedRows, 33 * 8},
+                               {Tiles, 128 * 8}})
+    for (auto [dtype, bytes] :
+         {std::pair{fb::DType::F32, 4}, {fb::DType::E8M0, 1}}) {
+      Sound sound;
+      fb::MatrixT &rhs = addBlocks(sound, fb::DType::E4M3);
+      rhs.scale_layout = layout;
+      rhs.scale_dtype = dtype;
+      *rhs.scales = sound.scratch(count * bytes);
+      EXPECT_EQ(errorOfOpening(sound.serialize()), "no error");
+      *rhs.scales = sound.scratch(count * bytes - 1);
+      EXPECT_THAT(errorOfOpening(sound.serialize()),
+                  HasSubstr("rhs: the list of scales has"));
+    }
+}
+
+TEST(Validation, Integers) {
+  using enum fb::DType;
+  expectRefusals({
+      {"scale layout 9 is unknown",
+       [](Sound &s) { addBlocks(s, I8).scale_layout = fb::ScaleLayout(9); }},
+      {"e4m3 codes cannot have zero points",
+       [](Sound &s) {
+         addBlocks(s, E4M3).zero_points = std::make_unique<fb::Slice>(s.w);
+       }},
+      {"zero points, but no scales",
+       [](Sound &s) {
+         fb::MatrixT &rhs = addBlocks(s, U8);
+         rhs.zero_points = std::move(rhs.scales);
+       }},
+      {"the list of zero points has 128 bytes, and needs 165",
+       [](Sound &s) {
+         fb::MatrixT &rhs = addBlocks(s, U4);
+         rhs.scales = std::make_unique<fb::Slice>(*rhs.data);
+         rhs.zero_points = std::make_unique<fb::Slice>(s.w);
+       }},
+      // Packed, that is 64 rows of 160 half bytes and 4 bytes.
+      {"the data has 128 bytes, and needs 5376",
+       [](Sound &s) {
+         fb::MatrixT &rhs = addBlocks(s, I4);
+         rhs.packed = true;
+         *rhs.data = s.w;
+       }},
+      {"the source has 128 bytes, and needs 256",
+       [](Sound &s) {
+         fb::PackMatrixT pack;
+         pack.dtype = U4;
+         pack.rows = pack.depth = 16;
+         pack.source = std::make_unique<fb::Slice>(s.w);
+         pack.result = std::make_unique<fb::Slice>(s.scratch(1024));
+         s.main->steps[0]->action.Set(std::move(pack));
+       }},
+  });
+}
+
 TEST(Validation, Collectives) {
   expectRefusals({
       {"no mesh axis 1", [](Sound &s) { s.sum().axis = 1; }},
