@@ -29,6 +29,11 @@ add_library(fp8rt-core STATIC
   executor/FiniteCheck.cpp
   executor/Memory.cpp
   executor/Operands.cpp
+  group/Agreement.cpp
+  group/Courier.cpp
+  group/Group.cpp
+  group/HostCodec.cpp
+  group/Request.cpp
   program/Access.cpp
   program/Listing.cpp
   program/Mesh.cpp
@@ -52,8 +57,12 @@ add_library(fp8rt-core STATIC
 target_link_libraries(fp8rt-core
   PUBLIC fp8rt-attention fp8rt-base fp8rt-cuda fp8rt-gemm Threads::Threads
   PRIVATE gloo nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# A product is rounded before it is added, as in compiled programs.
+set_source_files_properties(group/HostCodec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 add_library(fp8rt SHARED
+  api/Groups.cpp
+  api/Options.cpp
   api/Programs.cpp
   api/Sessions.cpp
   api/Status.cpp

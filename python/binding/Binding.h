@@ -8,6 +8,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <optional>
+
 namespace fp8::python {
 
 namespace nb = nanobind;
@@ -16,6 +18,27 @@ void bindProgram(nb::module_ &module);
 void bindWeights(nb::module_ &module);
 void bindSession(nb::module_ &module);
 void bindSnapshot(nb::module_ &module);
+void bindGroup(nb::module_ &module);
+
+/// PyTorch calls the default stream 0, and the driver CU_STREAM_LEGACY.
+inline void *toCudaStream(std::optional<uintptr_t> stream) {
+  constexpr uintptr_t legacyStream = 1;
+  return reinterpret_cast<void *>(stream == 0 ? legacyStream
+                                              : stream.value_or(0));
+}
+
+/// The calls and bytes that `count` gives, for each collective that was used.
+template <typename Count>
+nb::dict describeTraffic(Count count) {
+  nb::dict counts;
+  for (int kind = FP8RT_ALL_REDUCE; kind <= FP8RT_RECV; ++kind) {
+    auto collective = fp8rt_collective(kind);
+    auto [calls, bytes] = count(collective);
+    if (calls > 0)
+      counts[fp8rt_collective_name(collective)] = nb::make_tuple(calls, bytes);
+  }
+  return counts;
+}
 
 /// A tensor taken through DLPack. It keeps the tensor's memory alive.
 class Array {

@@ -13,4 +13,5 @@ NB_MODULE(_runtime, module) {
   bindWeights(module);
   bindSession(module);
   bindSnapshot(module);
+  bindGroup(module);
 }

@@ -55,13 +55,10 @@ public:
     for (const Array &array : arrays)
       buffers.push_back(array.buffer());
 
-    // PyTorch calls the default stream 0, and the driver CU_STREAM_LEGACY.
-    constexpr uintptr_t legacyStream = 1;
-    auto *cudaStream = reinterpret_cast<void *>(
-        stream == 0 ? legacyStream : stream.value_or(0));
     return host->run([&] {
       return session.call(index, std::span(buffers).first(inputCount),
-                          std::span(buffers).last(outputCount), cudaStream);
+                          std::span(buffers).last(outputCount),
+                          toCudaStream(stream));
     });
   }
 
@@ -103,17 +100,11 @@ public:
   }
 
   nb::dict traffic(std::optional<uint32_t> entry, uint32_t rank) {
-    nb::dict counts;
-    for (int kind = FP8RT_ALL_REDUCE; kind <= FP8RT_RECV; ++kind) {
-      auto collective = fp8rt_collective(kind);
-      auto [calls, bytes] = host->run([&] {
+    return describeTraffic([&](fp8rt_collective collective) {
+      return host->run([&] {
         return session.traffic(rank, entry.value_or(FP8RT_LOAD), collective);
       });
-      if (calls > 0)
-        counts[fp8rt_collective_name(collective)] =
-            nb::make_tuple(calls, bytes);
-    }
-    return counts;
+    });
   }
 
   bool hasEnded() const { return session.hasEnded(); }

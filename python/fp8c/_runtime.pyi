@@ -1,5 +1,6 @@
 """The C API of libfp8rt, which `fp8rt.h` and docs/runtime.md describe in full."""
 
+import enum
 import os
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any, Literal, Protocol, TypeAlias, final
@@ -157,6 +158,64 @@ class Session:
         """Ends the family, so that its peers fail at once with `reason`."""
     @property
     def ended(self) -> bool: ...
+
+class Wire(enum.Enum):
+    none = 0
+    f16 = 1
+    bf16 = 2
+    e4m3 = 3
+    e5m2 = 4
+
+class Reduction(enum.Enum):
+    sum = 0
+    mean = 1
+    product = 2
+    min = 3
+    max = 4
+
+@final
+class CollectiveOptions:
+    def __init__(self, wire: Wire, stream: int | None = None, tag: str = "") -> None:
+        """`stream` is as for `Session.call`. The ranks must agree on `tag`."""
+
+@final
+class Group:
+    """This process's end of a group, whose collectives `fp8rt/collectives.h` describes."""
+
+    def __init__(
+        self, *, store: _Store, rank: int, world_size: int, timeout: float = 300
+    ) -> None: ...
+    def all_gather(
+        self, input: _Array, outputs: Sequence[_Array], options: CollectiveOptions, /
+    ) -> None: ...
+    def all_to_all(
+        self, inputs: Sequence[_Array], outputs: Sequence[_Array], options: CollectiveOptions, /
+    ) -> None: ...
+    def all_to_all_single(
+        self,
+        input: _Array,
+        input_splits: Sequence[int],
+        output: _Array,
+        output_splits: Sequence[int],
+        options: CollectiveOptions,
+        /,
+    ) -> None: ...
+    def broadcast(self, tensor: _Array, root: int, options: CollectiveOptions, /) -> None: ...
+    def reduce_scatter(
+        self,
+        inputs: Sequence[_Array],
+        output: _Array,
+        reduction: Reduction,
+        options: CollectiveOptions,
+        /,
+    ) -> None: ...
+    def all_reduce(
+        self, tensor: _Array, reduction: Reduction, options: CollectiveOptions, /
+    ) -> None: ...
+    def refuse(self, reason: str, /) -> None:
+        """Stands in for a call with bad arguments. It raises, as the peers' calls do."""
+    def traffic(self) -> dict[str, tuple[int, int]]:
+        """Calls and bytes of each collective used so far."""
 
 @final
 class Snapshot:

@@ -1,12 +1,9 @@
 //===- Sessions.cpp - The C API of sessions -------------------------------===//
 
 #include "api/Handles.h"
-#include "comm/DirectoryStore.h"
+#include "api/Options.h"
 #include "program/Access.h"
 #include "session/Session.h"
-
-#include <cstdlib>
-#include <cstring>
 
 using namespace fp8;
 using namespace fp8::rt;
@@ -21,90 +18,6 @@ struct fp8rt_session : Session {
 };
 
 namespace {
-
-class HostStore final : public Store {
-public:
-  HostStore(const fp8rt_store &store, Timeout timeout)
-      : store(store), timeout(timeout) {
-    notNull(store.set, "store.set");
-    notNull(store.get, "store.get");
-  }
-
-  void set(std::string_view key, std::string_view value) override {
-    if (int code = store.set(store.context, std::string(key).c_str(),
-                             value.data(), value.size()))
-      throw Error("the host's store returned {} on setting '{}'", code, key);
-  }
-
-  std::string get(std::string_view key) override {
-    const void *value = nullptr;
-    size_t bytes = 0;
-    if (int code = store.get(store.context, std::string(key).c_str(),
-                             seconds(timeout), &value, &bytes))
-      throw Error("the host's store returned {} on getting '{}'", code, key);
-    return {static_cast<const char *>(value), bytes};
-  }
-
-private:
-  fp8rt_store store;
-  Timeout timeout;
-};
-
-Rendezvous rendezvousOf(const fp8rt_session_options &given) {
-  if (given.rendezvous_dir && given.store)
-    throw Error("give a rendezvous folder or a store, not both");
-  Rendezvous rendezvous{given.rank, given.world_size, given.local_rank};
-  // A sibling may open it again, when the caller's options are long gone.
-  if (given.store)
-    rendezvous.openStore = [store = *given.store](Timeout timeout) {
-      return std::make_unique<HostStore>(store, timeout);
-    };
-  else
-    rendezvous.openStore = [folder = std::string(given.rendezvous_dir),
-                            rank = given.rank,
-                            size = given.world_size](Timeout timeout) {
-      return std::make_unique<DirectoryStore>(folder, rank, size, timeout);
-    };
-  if (const char *name = given.network_interface
-                             ? given.network_interface
-                             : std::getenv("GLOO_SOCKET_IFNAME"))
-    rendezvous.interface = name;
-  return rendezvous;
-}
-
-/// Gives the fields that an older caller lacks their defaults.
-fp8rt_session_options upgrade(const fp8rt_session_options *given) {
-  constexpr size_t olderSize = offsetof(fp8rt_session_options, first_gpu);
-  fp8rt_session_options options{};
-  if (given->struct_size != sizeof options && given->struct_size != olderSize)
-    throw Error("the options' struct_size is {}, and this runtime's is {}",
-                given->struct_size, sizeof options);
-  std::memcpy(&options, given, given->struct_size);
-  return options;
-}
-
-SessionOptions optionsOf(const fp8rt_session_options &given) {
-  constexpr double longestTimeout = 1e9;
-  if (!(given.timeout_seconds >= 0 && given.timeout_seconds <= longestTimeout))
-    throw Error("the timeout is {} s, and must be from 0 to {:g}",
-                given.timeout_seconds, longestTimeout);
-
-  SessionOptions options{.threads = given.threads,
-                         .cudaStream = given.cuda_stream,
-                         .firstGpu = given.first_gpu,
-                         .checksFinite = given.check_finite != 0};
-  if (given.interrupted)
-    options.isInterrupted = [ask = given.interrupted,
-                             context = given.interrupt_context] {
-      return ask(context) != 0;
-    };
-  if (given.timeout_seconds > 0)
-    options.timeout = std::chrono::ceil<Timeout>(
-        std::chrono::duration<double>(given.timeout_seconds));
-  if (given.rendezvous_dir || given.store)
-    options.rendezvous = rendezvousOf(given);
-  return options;
-}
 
 const TensorSet &unwrap(const fp8rt_tensors *tensors) {
   static const TensorSet empty;
@@ -132,8 +45,7 @@ fp8rt_status fp8rt_session_create(const fp8rt_program *program,
   return guard([&] {
     notNull(session, "session");
     *session = new fp8rt_session(notNull(program, "program")->program,
-                                 options ? optionsOf(upgrade(options))
-                                         : SessionOptions());
+                                 optionsOf(options));
   });
 }
 

@@ -20,6 +20,12 @@ struct Transfer {
   size_t bytes;
 };
 
+/// What goes to one member, and where its message goes. Either may be empty.
+struct Messages {
+  std::span<const std::byte> out;
+  std::span<std::byte> in;
+};
+
 struct Reduction {
   fb::DType dtype;
   fb::Combiner combiner;
@@ -44,6 +50,9 @@ public:
                              fb::Stream stream) = 0;
   virtual void allGather(Transfer transfer, fb::Stream stream) = 0;
   virtual void allToAll(Transfer transfer, fb::Stream stream) = 0;
+  /// Has an entry for each member, this one included.
+  virtual void allToAllUneven(std::span<const Messages> parts,
+                              fb::Stream stream) = 0;
   virtual void broadcast(Transfer transfer, unsigned root,
                          fb::Stream stream) = 0;
   virtual void send(Transfer transfer, unsigned peer, fb::Stream stream) = 0;

@@ -153,6 +153,12 @@ void HostCommunicator::allToAll(Transfer transfer, fb::Stream) {
                     resultOf(transfer, rank()).data());
 }
 
+void HostCommunicator::allToAllUneven(std::span<const Messages> parts,
+                                      fb::Stream) {
+  exchangeWithEach([&](unsigned peer) { return parts[peer]; });
+  std::ranges::copy(parts[rank()].out, parts[rank()].in.data());
+}
+
 void HostCommunicator::broadcast(Transfer transfer, unsigned root,
                                  fb::Stream stream) {
   if (rank() != root)

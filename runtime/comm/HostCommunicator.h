@@ -34,18 +34,13 @@ public:
   void reduceScatter(Transfer transfer, Reduction reduction, fb::Stream) final;
   void allGather(Transfer transfer, fb::Stream) final;
   void allToAll(Transfer transfer, fb::Stream) final;
+  void allToAllUneven(std::span<const Messages> parts, fb::Stream) final;
   void broadcast(Transfer transfer, unsigned root, fb::Stream) final;
   void send(Transfer transfer, unsigned peer, fb::Stream) final;
   void recv(Transfer transfer, unsigned peer, fb::Stream) final;
   void abort(std::string_view reason) noexcept final;
 
 protected:
-  /// What goes to one member, and where its message goes. Either may be empty.
-  struct Messages {
-    std::span<const std::byte> out;
-    std::span<std::byte> in;
-  };
-
   explicit HostCommunicator(Membership group);
 
   /// Sends and receives all at once. There is an entry for each member, and our

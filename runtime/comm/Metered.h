@@ -52,6 +52,15 @@ public:
     inner.allToAll(transfer, stream);
   }
 
+  void allToAllUneven(std::span<const Messages> parts,
+                      fb::Stream stream) override {
+    size_t bytes = 0;
+    for (const Messages &part : parts)
+      bytes += part.out.size();
+    count(Kind::AllToAll, bytes);
+    inner.allToAllUneven(parts, stream);
+  }
+
   void broadcast(Transfer transfer, unsigned root, fb::Stream stream) override {
     count(Kind::Broadcast, rank() == root ? transfer.bytes : 0);
     inner.broadcast(transfer, root, stream);

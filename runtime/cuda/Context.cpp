@@ -25,6 +25,17 @@ NcclGroups &Context::ncclGroups() {
   return *groups;
 }
 
+Buffer Context::allocate(size_t bytes) {
+  Buffer buffer = gpu.allocate(bytes);
+  // Queued work may still use the memory, and freeing waits for the GPU.
+  auto drainAndFree = [context = shared_from_this(),
+                       free = buffer.get_deleter()](std::byte *memory) {
+    context->drainQuietly();
+    free(memory);
+  };
+  return {buffer.release(), drainAndFree};
+}
+
 const Gpu &Context::reach(unsigned other) {
   return other == ordinal() ? gpu
                             : peers.try_emplace(other, other).first->second;

@@ -15,7 +15,8 @@ namespace fp8::rt::cuda {
 
 /// The host never blocks in the driver behind a collective, which a dead peer
 /// would make last for ever. It first polls until the streams are idle.
-class Context final : public Accelerator {
+class Context final : public Accelerator,
+                      public std::enable_shared_from_this<Context> {
 public:
   explicit Context(const CudaOptions &options);
   ~Context() override { drainQuietly(); }
@@ -25,6 +26,9 @@ public:
   void borrowStream(void *stream) override;
   void returnStream() override { streams.giveBack(); }
   void drainQuietly() noexcept override;
+
+  /// As Device::allocate.
+  Buffer allocate(size_t bytes);
 
   /// As Device::synchronize.
   void synchronize(const std::function<void()> &poll);

@@ -39,6 +39,12 @@ createNcclCommunicator(Device &device, Store &store, std::string_view name,
                        unsigned rank, unsigned size,
                        std::chrono::milliseconds timeout);
 
+/// The same without a program. `gpu` comes from openGpu.
+std::unique_ptr<Communicator>
+createNcclCommunicator(const std::shared_ptr<Accelerator> &gpu, Store &store,
+                       std::string_view name, unsigned rank, unsigned size,
+                       std::chrono::milliseconds timeout);
+
 } // namespace fp8::rt
 
 #endif // FP8RT_CUDA_CUDA_H

@@ -36,16 +36,7 @@ CudaDevice::~CudaDevice() {
   context->graphs.erase(&graphs);
 }
 
-Buffer CudaDevice::allocate(size_t bytes) {
-  Buffer buffer = gpu.allocate(bytes);
-  // Queued work may still use the memory, and freeing waits for the GPU.
-  auto drainAndFree = [context = context,
-                       free = buffer.get_deleter()](std::byte *memory) {
-    context->drainQuietly();
-    free(memory);
-  };
-  return {buffer.release(), drainAndFree};
-}
+Buffer CudaDevice::allocate(size_t bytes) { return context->allocate(bytes); }
 
 std::unique_ptr<MatmulPlan> CudaDevice::plan(const fb::Matmul &matmul) {
   return context->matmuls().plan(matmul);

@@ -42,7 +42,9 @@ std::string findPtx(const fb::Program &program) {
   throw Error("the program has kernels, but no PTX for {}", target);
 }
 
-Owned<CUmodule> compile(const Gpu &gpu, const std::string &ptx) {
+} // namespace
+
+Owned<CUmodule> compilePtx(const Gpu &gpu, const std::string &ptx) {
   std::string log(logBytes + 1, '\0');
   std::array options{CU_JIT_ERROR_LOG_BUFFER,
                      CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -61,15 +63,13 @@ Owned<CUmodule> compile(const Gpu &gpu, const std::string &ptx) {
   return gpu.own(module, driver().moduleUnload);
 }
 
-} // namespace
-
 Kernels::Kernels(const Gpu &gpu, const fb::Program &program, CUstream stream)
     : gpu(gpu) {
   checkTarget(program.target()->string_view(), gpu);
   if (program.kernels()->size() == 0)
     return;
   Gpu::Scope scope(gpu);
-  module = compile(gpu, findPtx(program));
+  module = compilePtx(gpu, findPtx(program));
   kernels.reserve(program.kernels()->size());
   for (const fb::Kernel *description : *program.kernels())
     kernels.push_back(load(*description, stream));

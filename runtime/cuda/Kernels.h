@@ -9,6 +9,9 @@
 
 namespace fp8::rt::cuda {
 
+/// Has the driver compile PTX. The GPU's context must be current.
+Owned<CUmodule> compilePtx(const Gpu &gpu, const std::string &ptx);
+
 class Kernels {
 public:
   /// Checks that the GPU suits the program's target, has the driver compile the

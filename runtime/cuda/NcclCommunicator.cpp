@@ -117,6 +117,24 @@ public:
     });
   }
 
+  void allToAllUneven(std::span<const Messages> parts,
+                      fb::Stream stream) override {
+    checkNotAborted();
+    groups.issue(member, "all-to-all", stream, [&](CUstream queue) {
+      ncclResult_t result = ncclSuccess;
+      for (unsigned peer = 0; peer < size() && !isFailure(result); ++peer) {
+        auto [out, in] = parts[peer];
+        if (!out.empty())
+          result = api.send(out.data(), out.size(), ncclUint8, peer,
+                            member.comm, queue);
+        if (!in.empty() && !isFailure(result))
+          result = api.recv(in.data(), in.size(), ncclUint8, peer, member.comm,
+                            queue);
+      }
+      return result;
+    });
+  }
+
   void broadcast(Transfer transfer, unsigned root, fb::Stream stream) override {
     checkRank(root);
     issue("broadcast", transfer, stream, [&](CUstream queue) {
@@ -207,6 +225,15 @@ std::unique_ptr<fp8::rt::Communicator> fp8::rt::createNcclCommunicator(
   auto *cudaDevice = dynamic_cast<cuda::CudaDevice *>(&device);
   if (!cudaDevice)
     throw Error("NCCL group '{}' needs a CUDA device", name);
+  return createNcclCommunicator(cudaDevice->context, store, name, rank, size,
+                                timeout);
+}
+
+std::unique_ptr<fp8::rt::Communicator>
+fp8::rt::createNcclCommunicator(const std::shared_ptr<Accelerator> &gpu,
+                                Store &store, std::string_view name,
+                                unsigned rank, unsigned size,
+                                std::chrono::milliseconds timeout) {
   if (rank >= size)
     throw Error("NCCL group '{}' has {} ranks, so no rank {}", name, size,
                 rank);
@@ -215,6 +242,7 @@ std::unique_ptr<fp8::rt::Communicator> fp8::rt::createNcclCommunicator(
   // A missing library is reported before any wait for a peer.
   cuda::nccl();
   return std::make_unique<cuda::NcclCommunicator>(
-      cudaDevice->context, cuda::Membership{memberName, rank, size, timeout},
+      std::static_pointer_cast<cuda::Context>(gpu),
+      cuda::Membership{memberName, rank, size, timeout},
       cuda::shareId(store, name, rank));
 }

@@ -1,0 +1,106 @@
+//===- Options.cpp - The C API's options, checked -------------------------===//
+
+#include "api/Options.h"
+
+#include "api/Handles.h"
+#include "comm/DirectoryStore.h"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace fp8::rt {
+namespace {
+
+class HostStore final : public Store {
+public:
+  HostStore(const fp8rt_store &store, Timeout timeout)
+      : store(store), timeout(timeout) {
+    notNull(store.set, "store.set");
+    notNull(store.get, "store.get");
+  }
+
+  void set(std::string_view key, std::string_view value) override {
+    if (int code = store.set(store.context, std::string(key).c_str(),
+                             value.data(), value.size()))
+      throw Error("the host's store returned {} on setting '{}'", code, key);
+  }
+
+  std::string get(std::string_view key) override {
+    const void *value = nullptr;
+    size_t bytes = 0;
+    if (int code = store.get(store.context, std::string(key).c_str(),
+                             seconds(timeout), &value, &bytes))
+      throw Error("the host's store returned {} on getting '{}'", code, key);
+    return {static_cast<const char *>(value), bytes};
+  }
+
+private:
+  fp8rt_store store;
+  Timeout timeout;
+};
+
+Rendezvous rendezvousOf(const fp8rt_session_options &given) {
+  if (given.rendezvous_dir && given.store)
+    throw Error("give a rendezvous folder or a store, not both");
+  Rendezvous rendezvous{given.rank, given.world_size, given.local_rank};
+  // A sibling may open it again, when the caller's options are long gone.
+  if (given.store)
+    rendezvous.openStore = [store = *given.store](Timeout timeout) {
+      return std::make_unique<HostStore>(store, timeout);
+    };
+  else
+    rendezvous.openStore = [folder = std::string(given.rendezvous_dir),
+                            rank = given.rank,
+                            size = given.world_size](Timeout timeout) {
+      return std::make_unique<DirectoryStore>(folder, rank, size, timeout);
+    };
+  if (const char *name = given.network_interface
+                             ? given.network_interface
+                             : std::getenv("GLOO_SOCKET_IFNAME"))
+    rendezvous.interface = name;
+  return rendezvous;
+}
+
+/// Gives the fields that an older caller lacks their defaults.
+fp8rt_session_options upgrade(const fp8rt_session_options *given) {
+  constexpr size_t olderSize = offsetof(fp8rt_session_options, first_gpu);
+  fp8rt_session_options options{};
+  if (given->struct_size != sizeof options && given->struct_size != olderSize)
+    throw Error("the options' struct_size is {}, and this runtime's is {}",
+                given->struct_size, sizeof options);
+  std::memcpy(&options, given, given->struct_size);
+  return options;
+}
+
+} // namespace
+
+Timeout timeoutOf(double seconds) {
+  constexpr double longest = 1e9;
+  if (!(seconds >= 0 && seconds <= longest))
+    throw Error("the timeout is {} s, and must be from 0 to {:g}", seconds,
+                longest);
+  if (seconds == 0)
+    return SessionOptions().timeout;
+  return std::chrono::ceil<Timeout>(std::chrono::duration<double>(seconds));
+}
+
+SessionOptions optionsOf(const fp8rt_session_options *callers) {
+  if (!callers)
+    return {};
+  fp8rt_session_options given = upgrade(callers);
+  SessionOptions options{.threads = given.threads,
+                         .timeout = timeoutOf(given.timeout_seconds),
+                         .cudaStream = given.cuda_stream,
+                         .firstGpu = given.first_gpu,
+                         .checksFinite = given.check_finite != 0};
+  if (given.interrupted)
+    options.isInterrupted = [ask = given.interrupted,
+                             context = given.interrupt_context] {
+      return ask(context) != 0;
+    };
+  if (given.rendezvous_dir || given.store)
+    options.rendezvous = rendezvousOf(given);
+  return options;
+}
+
+} // namespace fp8::rt
