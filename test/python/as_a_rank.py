@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import transformers
+from collectives_as_a_rank import check_collectives
 from models import MLP, decibels, token_ids
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from training_as_a_rank import check_training
@@ -87,6 +88,7 @@ if __name__ == "__main__":
     refusals(dist.get_rank())
     llama_from_a_folder(dist.get_rank(), sys.argv[1])
     check_training(dist.get_rank())
+    check_collectives(dist.get_rank(), dist.get_world_size())
     dist.barrier()
     dist.destroy_process_group()
     print("all checked")

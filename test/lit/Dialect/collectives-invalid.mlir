@@ -213,3 +213,48 @@ func.func @recv_c2() attributes {fp8.ranks = array<i64: 0>} {
   %x = fp8.recv over "tp" from 0 : tensor<8xf32>
   return
 }
+
+// -----
+
+fp8.mesh ["tp"] = [2]
+func.func @all_reduce_c3_max(%x: tensor<8xf32>) {
+  // expected-error @+1 {{takes a maximum, which has no wire}}
+  %y = fp8.all_reduce max %x over "tp" wire bf16 : tensor<8xf32>
+  return
+}
+
+// -----
+
+fp8.mesh ["tp"] = [2]
+func.func @all_gather_c3(%x: tensor<4xi32>) {
+  // expected-error @+1 {{cannot narrow 'i32' to f16}}
+  %y = fp8.all_gather %x over "tp" dim 0 chunk 4 wire f16 : tensor<4xi32> -> tensor<8xi32>
+  return
+}
+
+// -----
+
+fp8.mesh ["tp"] = [2]
+func.func @reduce_scatter_c3_wire(%x: tensor<8xbf16>) {
+  // expected-error @+1 {{cannot narrow 'bf16' to f16}}
+  %y = fp8.reduce_scatter sum %x over "tp" dim 0 chunk 4 wire f16 : tensor<8xbf16> -> tensor<4xbf16>
+  return
+}
+
+// -----
+
+fp8.mesh ["tp"] = [2]
+func.func @all_to_all_c4(%x: tensor<2xf8E4M3FN>) {
+  // expected-error @+1 {{cannot narrow 'f8E4M3FN' to e5m2}}
+  %y = fp8.all_to_all %x over "tp" gather 0 chunk 1 slice 0 chunk 1 wire e5m2 : tensor<2xf8E4M3FN> -> tensor<2xf8E4M3FN>
+  return
+}
+
+// -----
+
+fp8.mesh ["tp"] = [2]
+func.func @broadcast_c2(%x: tensor<2xf8E4M3FN>) {
+  // expected-error @+1 {{cannot narrow 'f8E4M3FN' to bf16}}
+  %y = fp8.broadcast %x over "tp" from 0 wire bf16 : tensor<2xf8E4M3FN>
+  return
+}

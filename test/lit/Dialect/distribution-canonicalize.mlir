@@ -33,6 +33,18 @@ func.func @slice_of_all_reduce(%x: !whole) -> !half {
   return %y : !half
 }
 
+// CHECK-LABEL: @a_wire_keeps_its_rounding
+// CHECK-NEXT: fp8.reduce_scatter sum %arg0 over "tp" dim 0 chunk 4 wire e4m3
+// CHECK-NEXT: fp8.all_gather {{.*}} wire bf16
+// CHECK-NEXT: fp8.all_slice
+func.func @a_wire_keeps_its_rounding(%x: !whole) -> !half {
+  %sum = fp8.all_reduce sum %x over "tp" wire e4m3 : !whole
+  %mine = fp8.all_slice %sum over "tp" dim 0 chunk 4 : !whole -> !half
+  %whole = fp8.all_gather %mine over "tp" dim 0 chunk 4 wire bf16 : !half -> !whole
+  %y = fp8.all_slice %whole over "tp" dim 0 chunk 4 : !whole -> !half
+  return %y : !half
+}
+
 // Other ranks would wait for them forever.
 // CHECK-LABEL: @unused_and_equal_collectives_stay
 // CHECK-COUNT-2: fp8.all_reduce
