@@ -55,7 +55,7 @@ def run(*command: str | Path) -> str:
     try:
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"swiglu.py: {error}")
+        sys.exit(f"{Path(sys.argv[0]).name}: {error}")
 
 
 def write_model(block: Block, folder: Path) -> None:
@@ -73,10 +73,10 @@ def write_model(block: Block, folder: Path) -> None:
     save_file({"x": x}, folder / "inputs.safetensors")
 
 
-def measure_fp8c(folder: Path, programs: Path, threads: int) -> Measurement:
+def measure_fp8c(folder: Path, programs: Path, threads: int, recipe: str = "tensorwise") -> Measurement:
     program = folder / "model.fp8x"
     start = time.perf_counter()
-    run(programs / "fp8-compile", folder / "model.mlir", "--recipe=tensorwise", "-o", program)
+    run(programs / "fp8-compile", folder / "model.mlir", f"--recipe={recipe}", "-o", program)
     compile_seconds = time.perf_counter() - start
 
     output = run(
@@ -131,13 +131,17 @@ def print_targets(ours: dict[Block, Measurement], peak: float, bandwidth: float)
     print_verdicts("SwiGLU block, tensorwise", targets)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parse_arguments(doc: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
     parser.add_argument(
         "--bin", type=Path, default=ROOT / "build" / "bin", metavar="DIR", help="the built programs"
     )
     parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch and torchao")
-    args = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_arguments(__doc__)
     programs: Path = args.bin.resolve()
 
     # A ceiling measured in a slow moment would flatter every ratio, so keep the best of several.

@@ -4,7 +4,7 @@ fp8_add_gemm_kernels(emulated 64 1 -march=x86-64-v3 -O1
 fp8_add_attention_kernels(emulated)
 
 fp8_add_gtest(gemm-test
-  SOURCES GemmTest.cpp Oracle.cpp PlanTest.cpp
+  SOURCES BlocksTest.cpp GemmTest.cpp Oracle.cpp PlanTest.cpp
   LIBRARIES fp8rt-gemm fp8rt-gemm-emulated)
 fp8_add_gtest(attention-test
   SOURCES AttentionOracle.cpp AttentionTest.cpp Oracle.cpp

@@ -1,13 +1,8 @@
 //===- GemmTest.cpp - Every variant of the GEMM against the oracle --------===//
 
-#include "Oracle.h"
-#include "cpu/gemm/Blocked.h"
+#include "Fixture.h"
 
-#include <gtest/gtest.h>
-
-#include <cmath>
 #include <future>
-#include <random>
 
 namespace fp8::rt::gemm::emulated {
 extern const Kernels kernels;
@@ -15,94 +10,6 @@ extern const Kernels kernels;
 
 namespace fp8::rt::test {
 namespace {
-
-using enum fb::DType;
-constexpr std::array operandTypes{F32,  F16,      BF16,    E4M3,
-                                  E5M2, E4M3FNUZ, E5M2FNUZ};
-constexpr std::array resultTypes{F32, F16, BF16};
-
-struct Variant {
-  const char *name;
-  Isa needs;
-  const gemm::Kernels *kernels;
-  bool hasDot;
-};
-
-void PrintTo(const Variant &variant, std::ostream *out) { // NOLINT
-  *out << variant.name;
-}
-
-class GemmTest : public testing::TestWithParam<Variant> {
-protected:
-  void SetUp() override {
-    if (detectIsa() < GetParam().needs)
-      GTEST_SKIP() << "this CPU lacks the instructions";
-  }
-
-  static std::unique_ptr<Gemm> create(unsigned threads) {
-    return gemm::createBlockedGemm(*GetParam().kernels, threads);
-  }
-
-  size_t upTo(size_t max) { return 1 + random() % max; }
-  bool flip() { return random() % 2 == 0; }
-  fb::DType pick(std::span<const fb::DType> types) {
-    return types[random() % types.size()];
-  }
-
-  /// With `exact`, numbers have so few bits that no sum of them rounds in f32.
-  Codes randomCodes(fb::DType dtype, size_t count, bool exact) {
-    std::normal_distribution<double> normal(0, 2);
-    Codes codes(count);
-    for (uint32_t &code : codes)
-      code = encode(dtype, exact ? std::round(normal(random)) : normal(random));
-    return codes;
-  }
-
-  Matrix randomMatrix(fb::DType dtype, size_t batch, size_t rows, size_t depth,
-                      bool exact) {
-    Matrix matrix{dtype, randomCodes(dtype, batch * rows * depth, exact)};
-    if (upTo(3) == 1)
-      return matrix;
-    matrix.scalesRows = flip();
-    matrix.scales.resize(matrix.scalesRows ? batch * rows : batch);
-    for (float &scale : matrix.scales)
-      scale = exact ? 1 << upTo(3) : upTo(999) / 1e3F;
-    return matrix;
-  }
-
-  /// Keeps the shape, operand types and packing, and draws the rest.
-  Problem fill(Problem p, bool exact) {
-    p.lhs = randomMatrix(p.lhs.dtype, p.batch, p.m, p.k, exact);
-    p.rhs = randomMatrix(p.rhs.dtype, p.batch, p.n, p.k, exact);
-    p.resultType = pick(resultTypes);
-    p.bias = randomCodes(p.resultType, flip() ? p.n : 0, exact);
-    return p;
-  }
-
-  /// The result must round from within `relativeError` of the terms' sum.
-  void check(const Problem &problem, double relativeError = 0) {
-    Codes codes = run(*gemm(), problem);
-    std::vector<Exact> expected = multiplyExactly(problem);
-    for (size_t i = 0; i < codes.size(); ++i) {
-      double actual = decode(problem.resultType, codes[i]);
-      ASSERT_TRUE(
-          roundsFrom(expected[i], relativeError, problem.resultType, actual))
-          << problem.describe() << ": element " << i << " is " << actual
-          << ", not " << expected[i].value;
-    }
-  }
-
-  /// One for the whole test, so that each product inherits dirty scratch.
-  Gemm *gemm() {
-    if (!shared)
-      shared = create(2);
-    return shared.get();
-  }
-
-private:
-  std::mt19937 random{8}; // NOLINT(bugprone-random-generator-seed)
-  std::unique_ptr<Gemm> shared;
-};
 
 TEST_P(GemmTest, MultipliesEveryPairOfTypes) {
   for (fb::DType lhs : operandTypes)

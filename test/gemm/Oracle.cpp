@@ -49,23 +49,75 @@ std::unique_ptr<fb::MatrixT> toMatrix(const Matrix &matrix, bool packed) {
   if (!matrix.scales.empty())
     result->scales = std::make_unique<fb::Slice>();
   result->block_rows = matrix.scalesRows ? 1 : 0;
+  result->block_depth = matrix.blockDepth;
+  if (!matrix.zeroPoints.empty())
+    result->zero_points = std::make_unique<fb::Slice>();
+  if (matrix.inPanels)
+    result->scale_layout = fb::ScaleLayout::Panels;
+  result->pow2_scales = matrix.pow2Scales;
   return result;
 }
 
-double scaleOf(const Matrix &matrix, size_t index, size_t rows, size_t row) {
-  if (matrix.scales.empty())
-    return 1;
-  return matrix.scales[matrix.scalesRows ? index * rows + row : index];
+std::vector<double> dequantize(const Matrix &matrix, size_t rows,
+                               size_t depth) {
+  std::vector<double> values = decodeAll(matrix.dtype, matrix.codes);
+  for (size_t i = 0; i < values.size() && !matrix.scales.empty(); ++i) {
+    size_t row = matrix.scalesRows ? i / depth : i / depth / rows;
+    size_t at = row * matrix.countBlocks(depth) +
+                (matrix.blockDepth ? i % depth / matrix.blockDepth : 0);
+    if (!matrix.zeroPoints.empty())
+      values[i] -= decode(matrix.dtype, matrix.zeroPoints[at]);
+    values[i] *= matrix.scales[at];
+  }
+  return values;
+}
+
+size_t padded(size_t extent) { return (extent + 31) / 32 * 32; }
+
+/// The matrix's scales or zero points, as the GEMM gets them.
+template <typename T>
+std::vector<T> layOut(const std::vector<T> &list, const Matrix &matrix,
+                      size_t rows, size_t depth) {
+  if (!matrix.inPanels)
+    return list;
+  size_t blocks = matrix.countBlocks(depth);
+  std::vector<T> panels(list.size() / rows * padded(rows));
+  for (size_t i = 0; i < list.size(); ++i) {
+    size_t row = i / blocks / rows * padded(rows) + i / blocks % rows;
+    panels[(row / 32 * blocks + i % blocks) * 32 + row % 32] = list[i];
+  }
+  return panels;
+}
+
+std::string describeMatrix(const Matrix &matrix) {
+  std::string text = fb::EnumNameDType(matrix.dtype);
+  if (!matrix.scales.empty())
+    text += fmt::format(" in blocks of {} x {}{}{}{}", int(matrix.scalesRows),
+                        matrix.blockDepth, matrix.pow2Scales ? ", pow2" : "",
+                        matrix.inPanels ? ", in panels" : "",
+                        matrix.zeroPoints.empty() ? "" : ", with zero points");
+  return text;
 }
 
 } // namespace
 
+bool isInteger(fb::DType dtype) {
+  using enum fb::DType;
+  return dtype == I8 || dtype == U8 || dtype == I4 || dtype == U4;
+}
+
 size_t bytesOf(fb::DType dtype) {
+  if (isInteger(dtype))
+    return 1;
   Definition format = definitionOf(dtype);
   return (1 + format.exponentBits + format.mantissaBits) / 8;
 }
 
 double decode(fb::DType dtype, uint32_t code) {
+  if (dtype == fb::DType::I8 || dtype == fb::DType::I4)
+    return static_cast<int8_t>(code);
+  if (isInteger(dtype))
+    return code;
   Definition format = definitionOf(dtype);
   double sign = code & format.signBit() ? -1 : 1;
   uint32_t magnitude = code & (format.signBit() - 1);
@@ -137,14 +189,13 @@ fb::MatmulT Problem::toMatmul() const {
 
 std::string Problem::describe() const {
   return fmt::format("batch {}, m {}, n {}, k {}: {} x {}{} -> {}", batch, m, n,
-                     k, fb::EnumNameDType(lhs.dtype), packed ? "packed " : "",
-                     fb::EnumNameDType(rhs.dtype),
-                     fb::EnumNameDType(resultType));
+                     k, describeMatrix(lhs), packed ? "packed " : "",
+                     describeMatrix(rhs), fb::EnumNameDType(resultType));
 }
 
 std::vector<Exact> multiplyExactly(const Problem &p) {
-  std::vector<double> lhs = decodeAll(p.lhs.dtype, p.lhs.codes),
-                      rhs = decodeAll(p.rhs.dtype, p.rhs.codes);
+  std::vector<double> lhs = dequantize(p.lhs, p.m, p.k),
+                      rhs = dequantize(p.rhs, p.n, p.k);
   std::vector<Exact> result;
   for (size_t index = 0; index < p.batch; ++index)
     for (size_t i = 0; i < p.m; ++i)
@@ -156,11 +207,8 @@ std::vector<Exact> multiplyExactly(const Problem &p) {
           sum += term;
           magnitude += std::abs(term);
         }
-        double scale =
-            scaleOf(p.lhs, index, p.m, i) * scaleOf(p.rhs, index, p.n, j);
         double bias = p.bias.empty() ? 0 : decode(p.resultType, p.bias[j]);
-        result.push_back(
-            {sum * scale + bias, magnitude * std::abs(scale) + std::abs(bias)});
+        result.push_back({sum + bias, magnitude + std::abs(bias)});
       }
   return result;
 }
@@ -177,12 +225,14 @@ Codes run(Gemm &gemm, const Problem &p) {
   GuardedBuffer lhs(p.lhs.codes, bytesOf(p.lhs.dtype));
   GuardedBuffer rhs(p.rhs.codes, rhsBytes);
   GuardedBuffer lhsScales(p.lhs.scales, sizeof(float));
-  GuardedBuffer rhsScales(p.rhs.scales, sizeof(float));
+  GuardedBuffer rhsScales(layOut(p.rhs.scales, p.rhs, p.n, p.k), sizeof(float));
+  GuardedBuffer zeroPoints(layOut(p.rhs.zeroPoints, p.rhs, p.n, p.k), 1);
   GuardedBuffer bias(p.bias, resultBytes);
   GuardedBuffer result(codes.size() * resultBytes);
 
-  auto padded = [](size_t extent) { return (extent + 31) / 32 * 32; };
-  size_t packedBytes = padded(p.n) * (padded(p.k) * rhsBytes + 4);
+  bool isNarrow = p.rhs.dtype == fb::DType::I4 || p.rhs.dtype == fb::DType::U4;
+  size_t packedBytes =
+      padded(p.n) * (padded(p.k) * rhsBytes / (isNarrow ? 2 : 1) + 4);
   GuardedBuffer packed(p.packed ? p.batch * packedBytes : 0);
   flatbuffers::FlatBufferBuilder builder;
   const fb::PackMatrix *pack = flatbuffers::GetTemporaryPointer(
@@ -193,7 +243,7 @@ Codes run(Gemm &gemm, const Problem &p) {
 
   plan(gemm, p.toMatmul())
       ->run({lhs.data(), lhsScales.data(), (p.packed ? packed : rhs).data(),
-             rhsScales.data(), bias.data(), result.data()});
+             rhsScales.data(), bias.data(), result.data(), zeroPoints.data()});
 
   for (size_t i = 0; i < codes.size(); ++i)
     std::memcpy(&codes[i], result.data() + i * resultBytes, resultBytes);

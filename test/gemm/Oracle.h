@@ -12,6 +12,8 @@ namespace fp8::rt::test {
 
 using Codes = std::vector<uint32_t>;
 
+bool isInteger(fb::DType dtype);
+/// Integers take a byte each, and so do their codes here.
 size_t bytesOf(fb::DType dtype);
 /// The value of a code, from the format's definition.
 double decode(fb::DType dtype, uint32_t code);
@@ -23,8 +25,19 @@ uint32_t encode(fb::DType dtype, double value);
 struct Matrix {
   fb::DType dtype = fb::DType::F32;
   Codes codes;
+  /// Indexed by product, by row if `scalesRows`, and by block.
   std::vector<float> scales;
   bool scalesRows = false;
+  size_t blockDepth = 0;
+  /// None, or one for each scale.
+  Codes zeroPoints;
+  /// Whether the GEMM gets both in the `Panels` layout.
+  bool inPanels = false;
+  bool pow2Scales = false;
+
+  size_t countBlocks(size_t depth) const {
+    return blockDepth ? (depth + blockDepth - 1) / blockDepth : 1;
+  }
 };
 
 struct Problem {

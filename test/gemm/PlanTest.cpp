@@ -27,12 +27,17 @@ void expectRefusal(const char *message, void (*change)(fb::MatmulT &)) {
 }
 
 TEST(PlanTest, RefusesByName) {
-  expectRefusal("I8 as its right operand", [](auto &m) { m.rhs->dtype = I8; });
+  expectRefusal("I8 as its left operand", [](auto &m) { m.lhs->dtype = I8; });
+  expectRefusal("I16 as its right operand",
+                [](auto &m) { m.rhs->dtype = I16; });
+  expectRefusal("4-bit codes that are not packed",
+                [](auto &m) { m.rhs->dtype = U4; });
   expectRefusal("F64 as its left operand", [](auto &m) { m.lhs->dtype = F64; });
   expectRefusal("E4M3 as its result", [](auto &m) { m.result_dtype = E4M3; });
   expectRefusal("I32 as its result", [](auto &m) { m.result_dtype = I32; });
   expectRefusal("E8M0 scales", [](auto &m) { m.rhs->scale_dtype = E8M0; });
-  expectRefusal("blocks of 0 x 128", [](auto &m) { m.lhs->block_depth = 128; });
+  expectRefusal("scale layout Tiles",
+                [](auto &m) { m.lhs->scale_layout = fb::ScaleLayout::Tiles; });
   expectRefusal("blocks of 128 x 0", [](auto &m) { m.rhs->block_rows = 128; });
   expectRefusal("packed left operand", [](auto &m) { m.lhs->packed = true; });
   expectRefusal("zero points", [](auto &m) {

@@ -20,6 +20,7 @@ fp8_add_gemm_kernels(avx512bf16 64 1 ${avx512} -mavx512bf16)
 add_library(fp8rt-gemm STATIC
   Blocked.cpp
   Gemm.cpp
+  Operands.cpp
   $<TARGET_OBJECTS:fp8rt-gemm-avx2>
   $<TARGET_OBJECTS:fp8rt-gemm-avx512>
   $<TARGET_OBJECTS:fp8rt-gemm-avx512bf16>)

@@ -167,7 +167,7 @@ struct Staged<F> {
   Words halves[2];
 };
 
-/// Calls `body.operator()<F>()` with the struct for `format`.
+/// Calls `body.operator()<F>()` with the struct for a float `format`.
 template <typename Body>
 void withFormat(Format format, Body body) {
   switch (format) {
@@ -185,6 +185,9 @@ void withFormat(Format format, Body body) {
     return body.template operator()<E4M3FNUZ>();
   case Format::E5M2FNUZ:
     return body.template operator()<E5M2FNUZ>();
+  case Format::Int8:
+  case Format::Int4:
+    __builtin_trap();
   }
 }
 

@@ -13,8 +13,9 @@ enum class Isa { Avx2, Avx512, Avx512Bf16 };
 Isa detectIsa();
 
 /// Serves one device's Matmul and PackMatrix steps. Plans share its workspace.
-/// Operands are f32, f16, bf16 or any fp8, in any pair, with one f32 scale for
-/// the matrix or for each row, or none. The right-hand side may be packed.
+/// Operands are f32, f16, bf16 or any fp8, in any pair. Their f32 scales, if
+/// any, each serve one row or all rows, over any stretch of the depth. The
+/// right-hand side may be packed, and may be integers with zero points.
 class Gemm {
 public:
   virtual ~Gemm() = default;

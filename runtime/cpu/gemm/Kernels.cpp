@@ -12,8 +12,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "cpu/gemm/Kernels.h"
-#include "cpu/gemm/Pack.h"
-#include "cpu/gemm/Tile.h"
+#include "cpu/gemm/Rows.h"
+#include "cpu/gemm/Segments.h"
 
 namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 namespace {
@@ -48,12 +48,17 @@ struct Scratch {
   std::byte codes[maxStreamPanels * stretchCells * sizeof(Floats)];
   Floats panel[stretchCells];
   Floats factors[maxPanels];
+  /// Those of one stretch, where they are applied to each segment's sums.
+  float lhsScales[maxRows][maxTileSegments];
+  Floats rhsScales[maxTileSegments];
   /// Indexed by panel, then by row.
   Floats sums[maxPanels * maxRows];
 };
 static_assert(maxStreamRows * strideFor(streamDepth) * sizeof(Cell) <=
               sizeof(Scratch::lhs));
 static_assert(maxRows % tileRows == 0);
+static_assert(!FP8_GEMM_BF16_DOT ||
+              2 * stretchCells <= minTileSegment * maxTileSegments);
 
 class Block {
 public:
@@ -67,53 +72,22 @@ public:
   /// that the number of threads cannot change the result.
   template <typename Rhs>
   void accumulate() {
-    if (lhs.rows <= maxStreamRows)
+    // The loops of Segments.h leave no gain for the factors to make up.
+    appliedGain = hasSegments<Rhs>(rhs) ? Rhs::gain : 1;
+    if (lhs.rows <= maxStreamRows &&
+        segmentOf(rhs, stretchCells) >= maxBundleDepth)
       return withConstant<maxStreamRows>(
           rows.size, [&]<size_t Rows> { stream<Rhs, Rows>(); });
 #if FP8_GEMM_BF16_DOT
-    auto fitsBf16 = [](Format format) {
-      return format != Format::F32 && format != Format::F16;
-    };
-    if (fitsBf16(lhs.format) && fitsBf16(rhs.format))
+    if (suitsBf16Dot(lhs) && suitsBf16Dot(rhs))
       return multiply<Rhs, Bf16Dot>();
 #endif
     multiply<Rhs, Fma>();
   }
 
-  /// Scales, biases, rounds and stores the sums.
-  template <typename Result>
-  void finish() {
-    using Codes = typename Result::Codes;
-    constexpr size_t bytes = elementBytes<Result>;
-    constexpr size_t rowsAhead = 2;
-
-    Floats scales[maxPanels], biases[maxPanels];
-    for (size_t panel = 0; panel < panelCount; ++panel) {
-      size_t first = columnOf(panel), count = rhs.rows - first;
-      scales[panel] = rhs.scaleStride ? loadUpTo<Floats>(rhs.scales + first,
-                                                         count * sizeof(float))
-                                      : Floats(*rhs.scales);
-      biases[panel] = product.bias
-                          ? Result::decode(loadUpTo<Codes>(
-                                product.bias + first * bytes, count * bytes))
-                          : Floats(-0.0F);
-    }
-
-    for (size_t row = 0; row < rows.size; ++row) {
-      float lhsScale = lhs.scales[(rows.begin + row) * lhs.scaleStride];
-      std::byte *line = product.result + (rows.begin + row) * rhs.rows * bytes;
-      for (size_t panel = 0; panel < panelCount; ++panel) {
-        prefetch(sumsOf(panel) + row, 2 * sizeof(Floats));
-        Floats values = __builtin_elementwise_fma(
-            sumsOf(panel)[row] * load<Floats>(factorsOf(panel)),
-            lhsScale * scales[panel], biases[panel]);
-        size_t first = columnOf(panel);
-        if (row + rowsAhead < rows.size)
-          prefetch(line, (rowsAhead * rhs.rows + first) * bytes);
-        storeUpTo(line + first * bytes, Result::encode(values),
-                  (rhs.rows - first) * bytes);
-      }
-    }
+  Sums getSums() const {
+    return {scratch.sums, static_cast<const std::byte *>(factorsOf(0)),
+            1 / appliedGain};
   }
 
 private:
@@ -125,14 +99,33 @@ private:
     size_t tileCount = divideUp(rows.size, tileRows);
     size_t lowHeight = rows.size / tileCount, highTiles = rows.size % tileCount;
 
+    bool scalesSums = Arithmetic::cellDepth > 1 &&
+                      (hasRoundingScales(lhs) || hasRoundingScales(rhs));
+    size_t segment = segmentOf(rhs, stretch);
+    if (scalesSums) {
+      segment = segmentOf(lhs, segment);
+      clearSums();
+    }
+
     for (size_t begin = 0; begin < lhs.depth; begin += stretch) {
       Interval depths{begin, min(stretch, lhs.depth - begin)};
       size_t cells = divideUp(depths.size, Arithmetic::cellDepth);
-      decodeLhs<Arithmetic>(depths, stride);
+      decodeRows<Arithmetic>(lhs, rows, depths, !scalesSums, scratch.lhs,
+                             stride);
+      if (scalesSums && hasBlocks(lhs))
+        listRowScales(lhs, rows, depths, segment, scratch.lhsScales);
 
       for (size_t panel = 0; panel < panelCount; ++panel) {
-        decodePanel<Rhs, Arithmetic>(fetchPanels<Rhs>(panel, depths).codes,
-                                     divideUp(depths.size, 2), scratch.panel);
+        const std::byte *codes = fetchPanels<Rhs>(panel, depths).codes;
+        if (hasSegments<Rhs>(rhs))
+          decodeSegments<Rhs, Arithmetic>(rhs, columnOf(panel), depths, segment,
+                                          !scalesSums, codes, scratch.panel);
+        else if constexpr (!Integer<Rhs>)
+          decodePanel<Rhs, Arithmetic>(codes, divideUp(depths.size, 2),
+                                       scratch.panel);
+        if (scalesSums)
+          listPanelScales(rhs, columnOf(panel), depths, segment,
+                          scratch.rhsScales);
         size_t nextPanel = (panel + 1) % panelCount;
         size_t nextBegin = nextPanel == 0 ? begin + stretch : begin;
 
@@ -143,13 +136,21 @@ private:
           Lookahead lookahead =
               tile < elementBytes<Rhs>
                   ? locate(nextPanel,
-                           nextBegin * elementBytes<Rhs> + tile * stretch,
+                           packedBytes<Rhs>(nextBegin) + tile * stretch,
                            elementBytes<Rhs>)
                   : Lookahead{cellRows + height * stride};
+          Floats *sums = sumsOf(panel) + row;
           withConstant<tileRows>(height, [&]<size_t Rows> {
-            multiplyTile<Arithmetic, Rows, stride>(cellRows, scratch.panel,
-                                                   cells, lookahead, begin > 0,
-                                                   sumsOf(panel) + row);
+            if constexpr (Arithmetic::cellDepth > 1)
+              if (scalesSums)
+                return multiplySegments<Arithmetic, Rows, stride>(
+                    cellRows, scratch.panel, cells, lookahead,
+                    {segment / Arithmetic::cellDepth,
+                     hasBlocks(lhs) ? scratch.lhsScales + row : nullptr,
+                     scratch.rhsScales},
+                    sums);
+            multiplyTile<Arithmetic, Rows, stride>(
+                cellRows, scratch.panel, cells, lookahead, begin > 0, sums);
           });
           row += height;
         }
@@ -164,49 +165,35 @@ private:
     size_t stretch = isPacked()
                          ? streamDepth
                          : sizeof(Scratch::panel) / width / elementBytes<Rhs>;
+    if (hasSegments<Rhs>(rhs))
+      clearSums();
 
     for (size_t begin = 0; begin < lhs.depth; begin += stretch) {
       Interval depths{begin, min(stretch, lhs.depth - begin)};
-      decodeLhs<Fma>(depths, stride);
+      decodeRows<Fma>(lhs, rows, depths, true, scratch.lhs, stride);
 
       size_t panel = 0;
       // Each member of a group has a run of panels to itself, so that it reads
       // on through memory, and its prefetches serve its next panel.
       auto takeGroupsOf = [&]<size_t Count> {
         size_t run = (panelCount - panel) / Count;
-        for (size_t first = panel; first < panel + run; ++first)
-          streamTile<Rhs, Rows, Count, stride>(
-              scratch.lhs, fetchPanels<Rhs>(first, depths, Count, run),
-              divideUp(depths.size, 2), begin > 0, sumsOf(first), run * Rows);
+        for (size_t first = panel; first < panel + run; ++first) {
+          Panels panels = fetchPanels<Rhs>(first, depths, Count, run);
+          if (hasSegments<Rhs>(rhs))
+            streamSegments<Rhs, Rows, stride>(
+                scratch.lhs, rhs, depths, segmentOf(rhs, stretchCells),
+                {panels, Count, columnOf(first), run, sumsOf(first)});
+          else if constexpr (!Integer<Rhs>)
+            streamTile<Rhs, Rows, Count, stride>(
+                scratch.lhs, panels, divideUp(depths.size, 2), begin > 0,
+                sumsOf(first), run * Rows);
+        }
         panel += run * Count;
       };
       takeGroupsOf.template operator()<group>();
       takeGroupsOf.template operator()<min(group, 2)>();
       takeGroupsOf.template operator()<1>();
     }
-  }
-
-  /// Fills `scratch.lhs`, padding each row with zeros to a whole vector.
-  template <typename Arithmetic>
-  [[gnu::noinline]] void decodeLhs(Interval depths, size_t stride) {
-    withFormat(lhs.format, [&]<typename Lhs> {
-      constexpr size_t bytes = elementBytes<Lhs>;
-      constexpr size_t rowsAhead = 8;
-      size_t rowBytes = lhs.depth * bytes;
-      const std::byte *from =
-          lhs.data + rows.begin * rowBytes + depths.begin * bytes;
-      for (size_t row = 0; row < rows.size; ++row)
-#pragma nounroll
-        for (size_t at = 0; at < depths.size; at += width) {
-          const std::byte *source = from + row * rowBytes + at * bytes;
-          prefetch(source, rowsAhead * rowBytes);
-          auto codes =
-              loadUpTo<typename Lhs::Codes>(source, (depths.size - at) * bytes);
-          Arithmetic::storeRow(scratch.lhs + row * stride +
-                                   at / Arithmetic::cellDepth,
-                               Lhs::decode(codes));
-        }
-    });
   }
 
   /// Finds a stretch of `count` panels that lie `gap` apart, packing it now if
@@ -219,7 +206,7 @@ private:
       for (size_t i = 0; i < count; ++i)
         prefetch(factorsOf(first + i * gap), 0);
       return {rhs.data + columnOf(first) * rowBytes +
-                  depths.begin * width * elementBytes<Rhs>,
+                  packedBytes<Rhs>(depths.begin) * width,
               gap * width * rowBytes};
     }
 
@@ -252,27 +239,31 @@ private:
            columnOf(panel) * sizeof(float);
   }
   Floats *sumsOf(size_t panel) { return scratch.sums + panel * rows.size; }
+  void clearSums() {
+    std::memset(scratch.sums, 0, panelCount * rows.size * sizeof(Floats));
+  }
 
   const Product product;
   const Operand &lhs, &rhs;
   const Interval rows, columns;
   const size_t panelCount;
   Scratch &scratch;
+  float appliedGain = 1;
 };
 
 void multiply(const Product &product, Interval rows, Interval columns,
               std::byte *scratch) {
   Block block(product, rows, columns, *reinterpret_cast<Scratch *>(scratch));
-  withFormat(product.rhs.format, [&]<typename F> { block.accumulate<F>(); });
+  withRhsFormat(product.rhs.format, [&]<typename F> { block.accumulate<F>(); });
   withFormat(product.resultFormat, [&]<typename F> {
     if constexpr (requires { &F::encode; })
-      block.finish<F>();
+      storeRows<F, maxPanels>(product, rows, columns, block.getSums());
   });
 }
 
 void pack(const Operand &matrix, Interval rows, PackedLayout layout,
           std::byte *packed) {
-  withFormat(matrix.format, [&]<typename F> {
+  withRhsFormat(matrix.format, [&]<typename F> {
     for (size_t row = rows.begin; row < rows.begin + rows.size; row += width)
       store(packed + layout.factorsOffset + row * sizeof(float),
             packPanel<F>(matrix, row, {0, matrix.depth},

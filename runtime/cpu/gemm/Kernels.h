@@ -15,20 +15,45 @@
 
 namespace fp8::rt::gemm {
 
-enum class Format { F32, F16, BF16, E4M3, E5M2, E4M3FNUZ, E5M2FNUZ };
+enum class Format {
+  F32,
+  F16,
+  BF16,
+  E4M3,
+  E5M2,
+  E4M3FNUZ,
+  E5M2FNUZ,
+  Int8,
+  Int4
+};
 
 struct Interval {
   size_t begin, size;
 };
 
-/// A [rows, depth] matrix.
+/// The rows whose scales lie together in the schema's `Panels` layout.
+constexpr size_t bandRows = 32;
+
+/// Block b of row r has the scale, and the zero point, whose index is
+///   r / bandRows * bandStride + r % bandRows * rowStride + b * blockStride.
+struct ScaleLayout {
+  /// 0 if a row is one block.
+  size_t blockDepth;
+  size_t bandStride, rowStride, blockStride;
+};
+
+/// A [rows, depth] matrix. Integers that are not packed take a byte each.
 struct Operand {
   Format format;
+  /// Of integers, and of their zero points.
+  bool isSigned;
   size_t rows, depth;
   const std::byte *data;
-  /// Row r is scaled by scales[r * scaleStride].
   const float *scales;
-  size_t scaleStride;
+  /// Null if there are none.
+  const std::byte *zeroPoints;
+  ScaleLayout scaleLayout;
+  bool hasPow2Scales;
 };
 
 /// A packed matrix is cut into panels of a few rows, each stored depth-major
