@@ -15,13 +15,15 @@ from pathlib import Path
 
 import gpu_peers as peers
 import torch
-from gpu_programs import CASTS, FULL, TINY, Cast, Sizes, compile_programs
+from gpu_programs import (
+    BLOCK_RECIPES, CASTS, FULL, TINY, WEIGHT_RECIPES, Cast, Sizes, compile_programs)
 from gpus import Gpus, find_gpus
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-# A block in float8 is about 24 dB from f32. The time of a wrong result does not count.
-LEAST_DECIBELS = 20
+# A block in float8 is about 24 dB from f32, and one with 4-bit weights 17 dB. The time of a wrong
+# result does not count.
+LEAST_DECIBELS, LEAST_DECIBELS_OF_4_BITS = 20, 14
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Bench:
         save_file({key: value.cpu() for key, value in tensors.items()}, self.scratch / name)
         return f"--{name}={self.scratch / name}"
 
-    def time_ours(self, program: str | int, *options: str) -> tuple[float, dict[str, Tensor]]:
+    def time_ours(self, program: str, *options: str) -> tuple[float, dict[str, Tensor]]:
         folder, outputs = self.sizes.folder(self.programs, program), self.scratch / "outputs"
         command = [str(self.build / "bin" / "fp8-run"), str(folder / "model.fp8x"), *options]
         # The third call is the first that is only a graph launch.
@@ -87,23 +89,26 @@ class Bench:
                 self.seconds[name] = self.time_cast(cast, x)
 
     def time_block(self, tokens: int, contenders: list[str]) -> None:
+        """A contender is a peer, or one of our recipes."""
         up, down = (self.sizes.hidden, self.sizes.dim), (self.sizes.dim, self.sizes.hidden)
         shapes = {"w1": up, "w2": up, "out_proj": down}
         torch.manual_seed(0)
         weights = {name: self.random(*s, scale=s[1] ** -0.5) for name, s in shapes.items()}
         x = self.random(tokens, self.sizes.dim)
         expected = peers.SwiGLU({name: w.float() for name, w in weights.items()})(x.float())
+        files: list[str] = []
         for contender in contenders:
             with self.attempt(name := f"{tokens} tokens, {contender}"):
-                if contender == "fp8c":
-                    files = self.save("weights", weights), self.save("inputs", {"x": x})
-                    seconds, outputs = self.time_ours(tokens, *files)
+                if contender in self.sizes.blocks[tokens]:
+                    files = files or [self.save("weights", weights), self.save("inputs", {"x": x})]
+                    seconds, outputs = self.time_ours(f"{contender}-{tokens}", *files)
                     y = outputs["y"]
                 else:
                     call = peers.prepare(contender, weights, x)
                     seconds, y = self.time_peer(call), call()
                 decibels = 20 * (expected.norm() / (y - expected).norm()).log10()
-                if not decibels >= LEAST_DECIBELS:
+                least = LEAST_DECIBELS_OF_4_BITS if contender == "int4_weight" else LEAST_DECIBELS
+                if not decibels >= least:
                     raise ValueError(f"the result is {decibels:.1f} dB from f32's")
                 self.seconds[name] = seconds
 
@@ -118,22 +123,26 @@ class Bench:
             ratio = work * min(rivals) / self.seconds[ours]
             verdict = f"{ratio:.2f}x: {'pass' if ratio >= goal else 'miss'}"
             verdict = "rehearsed" if self.gpus.simulator else verdict
-        print(f"{title:<48}{goal:.2f}x   {verdict}")
+        print(f"{title:<60}{goal:.2f}x   {verdict}")
 
     def print_targets(self) -> None:
-        print(f"\n{'Targets, set for an H100':<48}Goal    Measured")
+        print(f"\n{'Targets, set for an H100':<60}Goal    Measured")
         for cast in CASTS:
             # A copy reads and writes two bytes of each element.
             name, work = f"{cast.name} cast", cast.least_bytes_per_element / 4
             self.print_target(f"{name}, against a copy's bandwidth", name, ["copy"], 0.85, work)
         many, few = self.sizes.many_tokens, self.sizes.few_tokens
-        for tokens, title, others, goal in [
-            (many, peers.BF16, [peers.BF16, peers.BF16_GRAPHS], 1.6),
-            (many, "torchao float8", [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING], 1.05),
-            (few, peers.BF16_GRAPHS, [peers.BF16_GRAPHS], 1.6),
+        torchao = [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING]
+        for tokens, recipes, title, others, goal in [
+            (many, ["tensorwise"], peers.BF16, [peers.BF16, peers.BF16_GRAPHS], 1.6),
+            (many, ["tensorwise"], "torchao float8", torchao, 1.05),
+            (many, BLOCK_RECIPES, "tensorwise", ["tensorwise"], 1 / 1.25),
+            (few, ["tensorwise"], peers.BF16_GRAPHS, [peers.BF16_GRAPHS], 1.6),
+            (1, WEIGHT_RECIPES, peers.BF16_GRAPHS, [peers.BF16_GRAPHS], 1.6),
         ]:
-            ours, *names = (f"{tokens} tokens, {name}" for name in ["fp8c", *others])
-            self.print_target(f"{tokens} tokens, against {title}", ours, names, goal)
+            for recipe in recipes:
+                ours, *names = (f"{tokens} tokens, {name}" for name in [recipe, *others])
+                self.print_target(f"{ours}, against {title}", ours, names, goal)
 
 
 def main() -> None:
@@ -142,17 +151,17 @@ def main() -> None:
         sys.exit(__doc__)
     build, programs = map(Path, sys.argv[1:])
     sizes = TINY if gpus.simulator else FULL
-    if not sizes.folder(programs, sizes.few_tokens).exists():
+    if not sizes.folder(programs, CASTS[0].name).exists():
         compile_programs(build, programs, gpus.arch, sizes)
 
-    print(f"SwiGLU block {sizes.dim} -> {sizes.hidden} in bf16, tensorwise;", end=" ")
+    print(f"SwiGLU block {sizes.dim} -> {sizes.hidden} in bf16;", end=" ")
     print(f"casts of {sizes.cast_rows} x {sizes.hidden} from bf16 to e4m3")
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         bench = Bench(gpus, sizes, build, programs, Path(scratch))
         # Compiling takes longest, and so comes last: at the deadline we are interrupted.
         try:
-            for tokens in (sizes.many_tokens, sizes.few_tokens):
-                bench.time_block(tokens, ["fp8c", peers.BF16, peers.BF16_GRAPHS])
+            for tokens, recipes in sizes.blocks.items():
+                bench.time_block(tokens, [*recipes, peers.BF16, peers.BF16_GRAPHS])
             bench.time_casts()
             bench.time_block(sizes.many_tokens, [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING])
         finally:

@@ -57,6 +57,8 @@ CASTS = [
     Cast("rowwise", 2 + 1, finds_scales=True, by_row=True),
     Cast("transposing", 2 + 1 + 1, transposes=True),
 ]
+BLOCK_RECIPES = ["blockwise", "mxfp8"]
+WEIGHT_RECIPES = ["int8_weight", "int4_weight", "fp8_weight"]
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,19 @@ class Sizes:
     few_tokens: int
     cast_rows: int
 
-    def folder(self, programs: Path, program: str | int) -> Path:
-        """Of a cast by its name, or of a block by its tokens."""
+    @property
+    def blocks(self) -> dict[int, list[str]]:
+        """The recipes that are timed with each number of tokens."""
+        return {
+            self.many_tokens: ["tensorwise", *BLOCK_RECIPES],
+            # A weight-only layer changes its route between these two.
+            self.few_tokens: ["tensorwise", "int8_weight"],
+            8: ["int8_weight"],
+            1: WEIGHT_RECIPES,
+        }
+
+    def folder(self, programs: Path, program: str) -> Path:
+        """Of a cast by its name, or of a block as RECIPE-TOKENS."""
         return programs / f"bench-{self.name}-{program}"
 
 
@@ -80,15 +93,16 @@ TINY = Sizes("tiny", 64, 128, many_tokens=48, few_tokens=16, cast_rows=64)
 
 def compile_programs(build: Path, programs: Path, target: str, sizes: Sizes) -> None:
     swiglu_mlir = runpy.run_path(str(ROOT / "examples" / "swiglu.py"))["swiglu_mlir"]
-    sources: dict[str | int, str] = {c.name: c.mlir(sizes.cast_rows, sizes.hidden) for c in CASTS}
-    for tokens in (sizes.many_tokens, sizes.few_tokens):
-        sources[tokens] = swiglu_mlir(tokens, sizes.dim, sizes.hidden, "bf16")
-    for name, source in sources.items():
+    jobs = [(cast.name, cast.mlir(sizes.cast_rows, sizes.hidden), "none") for cast in CASTS]
+    for tokens, recipes in sizes.blocks.items():
+        source = swiglu_mlir(tokens, sizes.dim, sizes.hidden, "bf16")
+        jobs += [(f"{recipe}-{tokens}", source, recipe) for recipe in recipes]
+    for name, source, recipe in jobs:
         folder = sizes.folder(programs, name)
         folder.mkdir(parents=True, exist_ok=True)
         outputs = [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
         command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", *outputs]
-        subprocess.run(command, input=source, text=True, check=True)
+        subprocess.run([*command, f"--recipe={recipe}"], input=source, text=True, check=True)
 
 
 if __name__ == "__main__":

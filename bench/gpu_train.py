@@ -121,7 +121,7 @@ def main() -> None:
                 for problem in PROBLEMS:
                     time_steps(bench, problem, contenders, losses)
         finally:
-            print(f"\n{'Targets':<48}Goal    Measured")
+            print(f"\n{'Targets':<60}Goal    Measured")
             for problem, goals in GOALS.items():
                 for peer, goal in goals.items():
                     ours, theirs = f"{problem}, fp8c", f"{problem}, {peer}"

@@ -77,7 +77,7 @@ Value restoreOverflow(LocBuilder &b, Value values, Value codes,
   return arith::SelectOp::create(b, overflows, beyond, codes);
 }
 
-void expandFloat8(Operation *op, bool isGpu) {
+void expandBytes(Operation *op, bool isGpu) {
   LocBuilder b(op->getLoc(), op);
   Value replacement;
   if (isa<NarrowOp, arith::TruncFOp>(op) &&
@@ -95,6 +95,11 @@ void expandFloat8(Operation *op, bool isGpu) {
     Value codes =
         arith::BitcastOp::create(b, withElements(input, b.getI8Type()), input);
     replacement = (isGpu ? decodeOnGpu : decodeInSoftware)(b, codes, format);
+  } else if (isGpu && isa<arith::SIToFPOp, arith::UIToFPOp>(op) &&
+             getElementTypeOrSelf(op->getOperand(0)).isInteger(8) &&
+             getFloatWidth(op->getResult(0)) == 32) {
+    replacement =
+        widenBytesOnGpu(b, op->getOperand(0), isa<arith::SIToFPOp>(op));
   } else {
     return;
   }
@@ -111,7 +116,7 @@ struct ExpandNarrowFloats : impl::ExpandNarrowFloatsBase<ExpandNarrowFloats> {
     if (!kernels)
       return;
     kernels->walk(promote);
-    kernels->walk([&](Operation *op) { expandFloat8(op, target->isGpu()); });
+    kernels->walk([&](Operation *op) { expandBytes(op, target->isGpu()); });
 
     // Most CPUs would round to bf16 by a library call for each element.
     RewritePatternSet patterns(&getContext());

@@ -19,6 +19,9 @@ Value decodeInSoftware(LocBuilder &b, Value codes, FloatType format);
 Value encodeOnGpu(LocBuilder &b, Value values, FloatType format);
 Value decodeOnGpu(LocBuilder &b, Value codes, FloatType format);
 
+/// Converts bytes, a vector or a scalar of them, to f32.
+Value widenBytesOnGpu(LocBuilder &b, Value bytes, bool isSigned);
+
 } // namespace mlir::fp8
 
 #endif // FP8_LIB_CODEGEN_FLOAT8_H

@@ -75,6 +75,8 @@ SmallVector<Value> createIdentities(LocBuilder &b, ParallelOp loop,
 }
 
 Value foldVector(LocBuilder &b, arith::AtomicRMWKind kind, Value vector) {
+  if (!isa<VectorType>(vector.getType()))
+    return vector;
   SmallVector<Value> terms =
       vector::ToElementsOp::create(b, vector).getResults();
   // Each sum joins the back of the queue, which makes a balanced tree.

@@ -130,9 +130,19 @@ private:
     });
   }
 
+  /// Whether all lanes get the same quotient, and so share a block's scale.
+  bool isWithinOneBlock(Operation *division) const {
+    Lanes index = get(division->getOperand(0));
+    std::optional<int64_t> block = getConstantIntValue(division->getOperand(1));
+    return index.stride == 1 && block && *block % width == 0 &&
+           getKnownMultiple(index.value) % width == 0;
+  }
+
   /// The stride of `op`'s results, if they can stay scalar.
   std::optional<int64_t> getStride(Operation *op) const {
     if (isUniform(op))
+      return 0;
+    if (isa<arith::DivUIOp>(op) && isWithinOneBlock(op))
       return 0;
     if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op))
       return std::nullopt;
@@ -258,14 +268,30 @@ private:
   DenseMap<Operation *, Tile> tiles;
 };
 
+Value addToScalar(LocBuilder &b, Value total, Value terms) {
+  auto product = terms.getDefiningOp<arith::MulFOp>();
+  if (!product)
+    return arith::AddFOp::create(
+        b, total, foldVector(b, arith::AtomicRMWKind::addf, terms));
+  ValueRange left =
+      vector::ToElementsOp::create(b, product.getLhs()).getResults();
+  ValueRange right =
+      vector::ToElementsOp::create(b, product.getRhs()).getResults();
+  for (auto [lhs, rhs] : llvm::zip(left, right))
+    total = math::FmaOp::create(b, lhs, rhs, total);
+  return total;
+}
+
 } // namespace
 
 SmallVector<Value> emitLaneStep(LocBuilder &b, ParallelOp loop, RowValues rows,
                                 Value first, int64_t width, ValueRange totals) {
   SmallVector<Value> terms = Widener(b, loop, rows, width).run(first);
   for (auto [index, term, total] : llvm::enumerate(terms, totals))
-    term =
-        arith::getReductionOp(loop.getFold(index), b, b.getLoc(), total, term);
+    term = isa<VectorType>(total.getType())
+               ? arith::getReductionOp(loop.getFold(index), b, b.getLoc(),
+                                       total, term)
+               : addToScalar(b, total, term);
   return terms;
 }
 

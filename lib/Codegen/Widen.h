@@ -40,7 +40,8 @@ void emitRows(
 
 /// Emits the body of `loop` for `width` lanes, from `first` on, of each
 /// row, and folds what it yields into the vectors `totals`. Several rows must
-/// make a square tile, and cannot fold.
+/// make a square tile, and cannot fold. A sum's total may be a scalar instead,
+/// to which products are added without being rounded first.
 SmallVector<Value> emitLaneStep(LocBuilder &b, ParallelOp loop, RowValues rows,
                                 Value first, int64_t width, ValueRange totals);
 
@@ -48,7 +49,7 @@ SmallVector<Value> emitLaneStep(LocBuilder &b, ParallelOp loop, RowValues rows,
 SmallVector<Value> createIdentities(LocBuilder &b, ParallelOp loop,
                                     int64_t width);
 
-/// Folds the elements of a vector into one.
+/// Folds the elements of a vector into one. A scalar is that already.
 Value foldVector(LocBuilder &b, arith::AtomicRMWKind kind, Value vector);
 
 } // namespace mlir::fp8

@@ -16,10 +16,18 @@
 
 namespace mlir::fp8 {
 
+/// Iteration i of a kernel's loop computes rows `step` * i + f, for each f in
+/// `firsts`. Rows of one iteration share the elements that they have in common.
+struct RowLoop {
+  int64_t extent, step = 1;
+  SmallVector<int64_t> firsts{0};
+};
+
 /// A root, and the point of it that a row and lane compute.
 class Root {
 public:
-  Root(linalg::GenericOp op, int64_t rows);
+  Root(linalg::GenericOp op, int64_t rows) : Root(op, RowLoop{rows}, 0) {}
+  Root(linalg::GenericOp op, const RowLoop &loop, int64_t first);
 
   /// The extents of the loops that rows and lanes run through, outermost first.
   static SmallVector<int64_t> getIterationShape(linalg::GenericOp op);
@@ -59,6 +67,8 @@ struct Fusion {
   /// Whether it is one root that updates state where it lies.
   bool isInPlace = false;
 };
+
+RowLoop getRowLoop(const Fusion &fusion);
 
 struct FusionPlan {
   DenseSet<Operation *> inlined;

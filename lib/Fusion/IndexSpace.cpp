@@ -64,6 +64,13 @@ AffineExpr IndexSpace::add(int64_t extent) {
 /// the division.
 std::pair<AffineExpr, AffineExpr> IndexSpace::divide(AffineExpr index,
                                                      int64_t divisor) const {
+  if (IndexRange range = getIndexRange(index, extents);
+      range.min >= divisor && range.min / divisor == range.max / divisor) {
+    int64_t quotient = range.min / divisor;
+    return {getAffineConstantExpr(quotient, context),
+            index - quotient * divisor};
+  }
+
   SmallVector<Term> terms;
   collectTerms(index, 1, terms);
   SmallVector<int64_t> units{divisor, 1};

@@ -27,7 +27,7 @@ public:
                 const DenseSet<Operation *> &inlined,
                 const DenseMap<Value, Value> &buffers)
       : b(b), fusion(fusion), inlined(inlined), buffers(buffers),
-        space(b.getContext(), fusion.rows, 1) {}
+        rowLoop(getRowLoop(fusion)), space(b.getContext(), rowLoop.extent, 1) {}
 
   void run() {
     SmallVector<SmallVector<Root>> stages;
@@ -40,10 +40,11 @@ public:
           stage = std::max(stage, readyAt.lookup(read.tensor.getDefiningOp()));
       readyAt[op] = stage + root.isFold;
       stages.resize(std::max<size_t>(stages.size(), stage + 1));
-      stages[stage].push_back(root);
+      for (int64_t first : rowLoop.firsts)
+        stages[stage].emplace_back(op, rowLoop, first);
     }
 
-    createLoop(fusion.rows, {}, [&](Value row) {
+    createLoop(rowLoop.extent, {}, [&](Value row) {
       variables = {row, row};
       for (ArrayRef<Root> stage : stages) {
         llvm::MapVector<int64_t, SmallVector<Root>> loops;
@@ -66,6 +67,11 @@ private:
   bool isStored(const Root &root) const {
     return llvm::any_of(root.op->getResults(),
                         [&](Value result) { return buffers.contains(result); });
+  }
+
+  /// Offsets are needed only to tell the rows of one iteration apart.
+  Value &getRowValue(Value tensor, AffineExpr offset) {
+    return rowValues[{tensor, rowLoop.firsts.size() > 1 ? offset : nullptr}];
   }
 
   ParallelOp createLoop(int64_t extent, ArrayRef<Root> folds,
@@ -114,8 +120,8 @@ private:
 
   void finishRow(const Root &root, ValueRange values) {
     OpBuilder::InsertionGuard guard(b);
-    for (auto [result, value] : llvm::zip(root.op->getResults(), values))
-      rowValues[result] = value;
+    for (auto [index, value] : llvm::enumerate(values))
+      getRowValue(root.op->getResult(index), root.getOffset(index)) = value;
     // All rows compute a root of one element, and the first stores it.
     if (isStored(root) && getNumElements(root.op->getResult(0)) < fusion.rows) {
       Value isFirst =
@@ -168,9 +174,9 @@ private:
     Value tensor = stripViews(operand.get());
     if (!isa<TensorType>(tensor.getType()))
       return b.clone(*tensor.getDefiningOp())->getResult(0);
-    if (Value value = rowValues.lookup(tensor))
-      return value;
     AffineExpr offset = getOffsetAt(operand, loops, space);
+    if (Value value = getRowValue(tensor, offset))
+      return value;
     if (Value value = elements.lookup({tensor, offset}))
       return value;
 
@@ -285,11 +291,12 @@ private:
   const Fusion &fusion;
   const DenseSet<Operation *> &inlined;
   const DenseMap<Value, Value> &buffers;
+  RowLoop rowLoop;
 
   /// The loops around the insertion point, and their variables.
   IndexSpace space;
   SmallVector<Value> variables;
-  DenseMap<Value, Value> rowValues;
+  DenseMap<std::pair<Value, AffineExpr>, Value> rowValues;
   Elements elements;
 };
 

@@ -42,6 +42,16 @@ bool isReadOnce(Value result, ArrayRef<OpOperand *> uses) {
          });
 }
 
+/// Whether `use` is a thin product's weight, whose kernel reads each element
+/// once for all tokens.
+bool isSharedByTokens(OpOperand *use) {
+  auto user = cast<linalg::GenericOp>(use->getOwner());
+  return isThinProduct(user) &&
+         computeProduct(user.getStaticLoopRanges()) ==
+             getNumElements(use->get()) * getShape(user.getResult(0))[0] &&
+         use->getOperandNumber() == 1;
+}
+
 DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
   DenseMap<Operation *, Cost> costs;
   for (auto op : func.getOps<linalg::GenericOp>()) {
@@ -72,9 +82,10 @@ DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
       cost.reads += source.reads;
     }
     bool isFill = cost.ops == 0 && cost.reads == 0;
-    if (isFill ||
-        (fuse && (cost.isCheap() || (cost.ops <= kMostInlinedOps &&
-                                     isReadOnce(op.getResult(0), uses)))))
+    bool savesMemory = isReadOnce(op.getResult(0), uses) ||
+                       llvm::all_of(uses, isSharedByTokens);
+    if (isFill || (fuse && (cost.isCheap() ||
+                            (cost.ops <= kMostInlinedOps && savesMemory))))
       costs[op] = cost;
   }
   return {llvm::from_range, costs.keys()};
@@ -106,7 +117,8 @@ Fit checkFit(ArrayRef<linalg::GenericOp> ops, int64_t rows,
     if (!IndexSpace::isLinearInLanes(root.getOffset(0)))
       fit = Fit::Scattered;
     for (auto [tensor, offset] : getReads(root, inlined)) {
-      if (offset && !IndexSpace::isLinearInLanes(offset))
+      // A fold's lanes are the same in any company.
+      if (offset && !root.isFold && !IndexSpace::isLinearInLanes(offset))
         fit = Fit::Scattered;
       const Root *source = llvm::find_if(roots, [&](const Root &candidate) {
         return tensor && tensor.getDefiningOp() == candidate.op;

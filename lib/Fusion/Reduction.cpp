@@ -35,4 +35,15 @@ bool foldsAcrossLanes(linalg::GenericOp op) {
   return true;
 }
 
+bool isThinProduct(linalg::GenericOp op) {
+  if (!foldsAcrossLanes(op))
+    return false;
+  auto product = matchFold(op)->term.getDefiningOp<arith::MulFOp>();
+  ArrayRef<int64_t> shape = getShape(op.getResult(0));
+  return product &&
+         bitEnumContainsAll(product.getFastmath(),
+                            arith::FastMathFlags::contract) &&
+         shape.size() == 2 && shape[0] <= kFewTokens;
+}
+
 } // namespace mlir::fp8

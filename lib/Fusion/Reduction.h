@@ -17,6 +17,14 @@ int64_t getReducedCount(linalg::GenericOp op);
 /// along its input's memory. Otherwise each lane loops for a result of its own.
 bool foldsAcrossLanes(linalg::GenericOp op);
 
+/// With more tokens, tensor cores beat a kernel of ours, even though the weight
+/// must first be decoded into memory for them.
+constexpr int64_t kFewTokens = 8;
+
+/// Whether `op` folds products, which it allows to stay unrounded, into a
+/// matrix of [few tokens, features].
+bool isThinProduct(linalg::GenericOp op);
+
 } // namespace mlir::fp8
 
 #endif // FP8_LIB_FUSION_REDUCTION_H

@@ -2,6 +2,8 @@
 
 #include "Fusion/Fusion.h"
 
+#include <numeric>
+
 namespace mlir::fp8 {
 
 bool Root::isTranspose(linalg::GenericOp op) {
@@ -55,10 +57,11 @@ static int64_t countLanes(linalg::GenericOp op, int64_t rows) {
              : std::max<int64_t>(1, getNumElements(op.getResult(0)) / rows);
 }
 
-Root::Root(linalg::GenericOp op, int64_t rows)
+Root::Root(linalg::GenericOp op, const RowLoop &loop, int64_t first)
     : op(op), isFold(foldsAcrossLanes(op)),
-      space(op.getContext(), rows, countLanes(op, rows)) {
-  AffineExpr row = space.get(IndexSpace::kRow),
+      space(op.getContext(), loop.extent,
+            countLanes(op, loop.extent * loop.firsts.size())) {
+  AffineExpr row = space.get(IndexSpace::kRow) * loop.step + first,
              lane = space.get(IndexSpace::kLane);
   loops = getLoopsAt(getLeadingOperand(op),
                      isFold ? row : row * getLanes() + lane, space);
@@ -67,15 +70,30 @@ Root::Root(linalg::GenericOp op, int64_t rows)
   SmallVector<unsigned> reduced;
   op.getReductionDims(reduced);
   auto extents = llvm::map_to_vector(
-      reduced, [&](unsigned loop) { return op.getStaticLoopRanges()[loop]; });
-  for (auto [loop, index] :
-       llvm::zip(reduced, space.delinearize(lane, extents)))
-    loops[loop] = index;
+      reduced, [&](unsigned dim) { return op.getStaticLoopRanges()[dim]; });
+  for (auto [dim, index] : llvm::zip(reduced, space.delinearize(lane, extents)))
+    loops[dim] = index;
 }
 
 AffineExpr Root::getOffset(unsigned result) const {
   return getOffsetAt(*linalg::GenericOp(op).getDpsInitOperand(result), loops,
                      space);
+}
+
+/// A thin product takes all its tokens and several features at once. Then each
+/// weight is decoded once, and each activation serves several weights.
+RowLoop getRowLoop(const Fusion &fusion) {
+  constexpr int64_t kMostFeatures = 4;
+  const auto *product = llvm::find_if(fusion.roots, isThinProduct);
+  if (product == fusion.roots.end())
+    return {fusion.rows};
+  ArrayRef<int64_t> shape = getShape((*product)->getResult(0));
+  int64_t step = std::gcd(shape[1], kMostFeatures);
+  RowLoop loop{shape[1] / step, step, {}};
+  for (int64_t token : llvm::seq(shape[0]))
+    for (int64_t feature : llvm::seq(step))
+      loop.firsts.push_back(token * shape[1] + feature);
+  return loop;
 }
 
 static void collectReads(linalg::GenericOp op, Indices loops, IndexSpace &space,

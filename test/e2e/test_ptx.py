@@ -24,13 +24,17 @@ def get_widths(kernel, access):
     return [int(count or 1) * int(bits) // 8 for count, bits in re.findall(pattern, kernel)]
 
 
+def compile_swiglu(compiler, arch, recipe, tokens):
+    script = [sys.executable, ROOT / "examples" / "swiglu.py", str(tokens), "4096", "14336", "bf16"]
+    source = subprocess.check_output(script, text=True)
+    return compiler(source, "--target", arch, "--recipe", recipe)
+
+
 @each_arch
 @pytest.mark.parametrize("recipe", ["tensorwise", "rowwise"])
 @pytest.mark.parametrize("tokens", [16, 8192])
 def test_swiglu(compiler, arch, recipe, tokens):
-    script = [sys.executable, ROOT / "examples" / "swiglu.py", str(tokens), "4096", "14336", "bf16"]
-    source = subprocess.check_output(script, text=True)
-    program = compiler(source, "--target", arch, "--recipe", recipe)
+    program = compile_swiglu(compiler, arch, recipe, tokens)
     assert program.report["kernels"] <= 8
     kernels = get_kernels(program)
     assert any("cvt.rn.satfinite.e4m3x2.f32" in kernel for kernel in kernels)

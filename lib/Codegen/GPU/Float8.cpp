@@ -7,6 +7,8 @@
 #include "Codegen/Float8.h"
 #include "fp8/Passes.h"
 
+#include <bit>
+
 namespace mlir::fp8 {
 
 /// The elements of a vector, or a scalar, with the last repeated to make pairs.
@@ -61,6 +63,22 @@ Value decodeOnGpu(LocBuilder &b, Value codes, FloatType format) {
         b, VectorType::get(2, b.getF16Type()), pair, /*relu=*/false, format));
   }
   return convertFloat(b, joinPairs(b, pairs, codes), b.getF32Type());
+}
+
+/// A byte in the mantissa of 2^23 adds its value to it. That takes two of the
+/// fastest instructions, where a conversion would not keep up with memory.
+Value widenBytesOnGpu(LocBuilder &b, Value bytes, bool isSigned) {
+  int32_t offset = isSigned ? 128 : 0;
+  float base = 0x1p23f + static_cast<float>(offset);
+  Value words =
+      arith::ExtUIOp::create(b, withElements(bytes, b.getI32Type()), bytes);
+  words = arith::XOrIOp::create(
+      b, words,
+      createSplat(b, words, b.getI32IntegerAttr(std::bit_cast<int32_t>(base))));
+  Value shifted =
+      arith::BitcastOp::create(b, withElements(bytes, b.getF32Type()), words);
+  return arith::SubFOp::create(
+      b, shifted, createSplat(b, shifted, b.getF32FloatAttr(base)));
 }
 
 } // namespace mlir::fp8

@@ -61,6 +61,22 @@ int64_t getLargestTile(ParallelOp rows) {
   return weight <= 1 ? 16 : 8;
 }
 
+/// What `loop`'s folds start from. Dot products come many to a thread, so each
+/// gets one register rather than a vector of them.
+SmallVector<Value> createTotals(LocBuilder &b, ParallelOp loop, int64_t width) {
+  SmallVector<Value> totals = createIdentities(b, loop, width);
+  for (auto [index, term] :
+       llvm::enumerate(loop.getBody()->getTerminator()->getOperands())) {
+    auto product = term.getDefiningOp<arith::MulFOp>();
+    if (product && loop.getFold(index) == arith::AtomicRMWKind::addf &&
+        bitEnumContainsAll(product.getFastmath(),
+                           arith::FastMathFlags::contract))
+      totals[index] =
+          b.createOrFold<vector::ExtractOp>(totals[index], int64_t{0});
+  }
+  return totals;
+}
+
 /// How one loop over rows is spread over the grid.
 class Mapping {
 public:
@@ -164,7 +180,7 @@ private:
     return scf::ForOp::create(b, createIndex(b, 0),
                               createIndex(b, llvm::divideCeil(steps, stride)),
                               createIndex(b, 1),
-                              createIdentities(b, loop, width), emitRound)
+                              createTotals(b, loop, width), emitRound)
         .getResults();
   }
 
