@@ -10,17 +10,21 @@ from ._module import CompiledModule, RecompileWarning, compile, report
 from ._sensitivity import sensitivity
 from .generation import generate
 from .importer import UnsupportedError
+from .quantized import QuantizedTensor, quantize, quantize_
 from .training import Trainer
 
 __all__ = [
     "CompileError",
     "CompiledModule",
+    "QuantizedTensor",
     "RecompileWarning",
     "Trainer",
     "UnsupportedError",
     "compile",
     "export",
     "generate",
+    "quantize",
+    "quantize_",
     "report",
     "sensitivity",
 ]

@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from ._fingerprint import Fingerprint
 from .importer import flatten_arguments
+from .quantized import QuantizedTensor
 
 _EXACT = {type(None), bool, int, str, torch.dtype, torch.device}
 _FLAT = {torch.Tensor, torch.nn.Parameter, float, *_EXACT}
@@ -94,6 +95,7 @@ def check_devices(
             if not isinstance(leaf, torch.Tensor):
                 continue
             place = name + pytree.keystr(path)
+            leaf = leaf.qdata if isinstance(leaf, QuantizedTensor) else leaf
             is_plain = type(leaf).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
             if not is_plain or leaf.layout != torch.strided or leaf.is_nested:
                 raise TypeError(f"{place} must be a plain, dense tensor")

@@ -4,6 +4,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from safetensors.torch import save_file
 
 from ._module import original_of
+from ._weights import signless
 from .importer import Options, Signature, import_module
 
 
@@ -57,8 +59,7 @@ def _find_tensors(module: torch.nn.Module, signature: Signature) -> dict[str, to
     """The weights, and the first value of each state."""
     paths = {each.name: each.path for each in signature.weights}
     paths |= {each.name: each.path for each in signature.state if each.path}
-    parts = {name: path.rpartition(".") for name, path in paths.items()}
-    return {name: getattr(module.get_submodule(at), key) for name, (at, _, key) in parts.items()}
+    return {name: signless(attrgetter(path)(module)) for name, path in paths.items()}
 
 
 def _separate(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:

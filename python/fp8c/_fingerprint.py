@@ -26,6 +26,7 @@ from ._code import Origin, origin_of
 from ._native import runtime
 from ._nesting import StandIn
 from ._weights import stored_tensors
+from .quantized import QuantizedTensor
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, torch.dtype, type(Ellipsis)}
 
@@ -39,6 +40,9 @@ _PROVENANCE = {
     "_is_hf_initialized",
     "_original_object_hash",
 }
+
+# What a quantized tensor has besides its parts and its form.
+_MARKS = {"_is_param", "_is_buffer", "_is_hf_initialized", "shares_blocks"}
 
 
 class Opaque:
@@ -83,6 +87,8 @@ class Fingerprint:
         match value:
             case Opaque() | logging.Logger():
                 return []
+            case QuantizedTensor():
+                return [tuple(value.shape), value.dtype, *self._attributes(value, _MARKS)]
             case torch.Tensor():
                 return self._tensor(value)
             case StandIn():

@@ -62,7 +62,7 @@ class Function:
     def convert(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Copies only what has another type or device than the program's."""
         return [
-            _weights.local_part(each).to(self._staging, dtype)
+            _weights.signless(_weights.local_part(each)).to(self._staging, dtype)
             for each, dtype in zip(inputs, self.inputs.values(), strict=True)
         ]
 
@@ -125,7 +125,8 @@ class Program:
         self._sources: list[Any] = [leaf_of.get(x, paths.get(x)) for x in self.main.inputs]
         """For each operand: the index of a leaf, the path of a weight, or None for the seed."""
         self._takes_only_leaves = leaf_of.keys() >= self.main.inputs.keys()
-        self._converts = casts or self._is_staged or not self._takes_only_leaves
+        has_bytes = any(each.dtype == "uint8" for each in self.signature.inputs)
+        self._converts = casts or has_bytes or self._is_staged or not self._takes_only_leaves
         state = [x for x in entry.program.tensors if x.role == "state" and x.name in buffers]
         self._state = [(each.index, each.shape, buffers[each.name]) for each in state]
         results = [x for x in entry.program.entries[0].outputs if x.name in self.results]
@@ -203,6 +204,6 @@ class Program:
     def _write_buffers(self) -> None:
         for index, shape, buffer in self._state:
             value = torch.empty(shape, dtype=buffer.dtype, device="cpu")
-            self.session.read(index, to_dlpack(value))
+            self.session.read(index, to_dlpack(_weights.signless(value)))
             with torch.inference_mode(buffer.is_inference()), torch.no_grad():
                 buffer.copy_(value)

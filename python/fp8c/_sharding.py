@@ -10,6 +10,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ._options import Mesh
+from .quantized import QuantizedTensor
 
 _meshes = weakref.WeakKeyDictionary[Any, dict[tuple[str, int, int], DeviceMesh]]()
 """For each process group. Making one opens links, so all modules share it."""
@@ -22,6 +23,8 @@ def shard(module: torch.nn.Module, mesh: Mesh) -> None:
     """All processes must hold equal weights. Each keeps its part, and sends nothing."""
     for path, owner in module.named_modules():
         for name, parameter in owner.named_parameters(recurse=False, remove_duplicate=False):
+            if isinstance(parameter, QuantizedTensor):
+                continue  # It stays whole, as a buffer does.
             replicas = _dp_axis(mesh, parameter.device.type)
             if not isinstance(parameter, DTensor):
                 if parameter not in _successors:

@@ -9,16 +9,22 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ._native import runtime, to_dlpack
 from ._options import Options
+from .quantized.tensor import named_parts
 
 
 def stored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Parameters and persistent buffers, under all their names."""
+    """Parameters and persistent buffers, under all their names. Quantized ones come as parts."""
     tensors: dict[str, torch.Tensor] = dict(module.named_parameters(remove_duplicate=False))
     for path, owner in module.named_modules(remove_duplicate=False):
         for name, buffer in owner.named_buffers(path, recurse=False, remove_duplicate=False):
             if name.rpartition(".")[2] not in owner._non_persistent_buffers_set:
                 tensors[name] = buffer
-    return tensors
+    return {at: x for name, each in tensors.items() for at, x in named_parts(name, each).items()}
+
+
+def signless(tensor: torch.Tensor) -> torch.Tensor:
+    """Programs know bytes only as i8."""
+    return tensor.view(torch.int8) if tensor.dtype == torch.uint8 else tensor
 
 
 def device_of(
@@ -102,7 +108,7 @@ def lend(tensors: Mapping[str, torch.Tensor], options: Options) -> runtime.Weigh
         torch.cuda.synchronize(device)
     # The runtime allocates from the driver, which cannot reach what PyTorch keeps for reuse.
     torch.cuda.empty_cache()
-    capsules = {name: to_dlpack(each) for name, each in given.items()}
+    capsules = {name: to_dlpack(signless(each)) for name, each in given.items()}
     return runtime.Weights(capsules, options.weights, lend=True)
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import fp8c
-from fp8c import _build, _compiler
+from fp8c import _cache, _compiler
 from fp8c._native import runtime
 
 SIMULATOR = Path(fp8c.__file__).parents[2] / "simulator"
@@ -52,7 +52,7 @@ def simulator(shared_cache, monkeypatch):
     """Makes target="sm_90" run on the simulator, which needs the LLVM IR of each program."""
     if torch.cuda.is_available():
         pytest.skip("a process cannot use both the simulator and a real GPU")
-    compile_program, fetch = _compiler.compile_program, _build.fetch
+    compile_program, fetch = _compiler.compile_program, _cache.program
 
     def kernels_of(program):
         """Each has its own folder, since equal PTX may come from IR with other buffer sizes."""
@@ -75,7 +75,7 @@ def simulator(shared_cache, monkeypatch):
         return entry
 
     monkeypatch.setattr(_compiler, "compile_program", keeping_kernels)
-    monkeypatch.setattr(_build, "fetch", showing_kernels)
+    monkeypatch.setattr(_cache, "program", showing_kernels)
     monkeypatch.setenv("FP8RT_CUDA_LIBRARIES", str(SIMULATOR))
     return "sm_90"
 

@@ -16,6 +16,7 @@ from .syntax import (
     affine_map,
     element_type,
     elements,
+    is_stored,
     listed,
     location,
     number,
@@ -54,13 +55,19 @@ class Builder:
         value = Value(f"%{len(self._ops)}", *type)
         return self._ops.setdefault(text, (value, operands, self.place))[0]
 
+    def emit_several(self, text: str, types: Sequence[Type], *operands: Value) -> list[Value]:
+        """For an op with more than one result."""
+        pack = Value(f"%{len(self._ops)}:{len(types)}", *types[0])
+        name = _op_of(self._ops.setdefault(text, (pack, operands, self.place))[0])
+        return [Value(f"{name}#{index}", *type) for index, type in enumerate(types)]
+
     def finish(self, results: Iterable[Value]) -> tuple[list[str], set[str]]:
         """The ops that `results` need, and the names of all the values that they use."""
-        used = {each.name for each in results}
+        used = set(map(_op_of, results))
         lines = []
         for text, (value, operands, place) in reversed(self._ops.items()):
-            if value.name in used:
-                used.update(each.name for each in operands)
+            if _op_of(value) in used:
+                used.update(map(_op_of, operands))
                 lines.append(f"  {value} = {text} {location(place)}")
         return lines[::-1], used
 
@@ -72,7 +79,7 @@ class Builder:
 
     def constant(self, tensor: torch.Tensor) -> Value:
         type = Type(tuple(tensor.shape), tensor.dtype)
-        if tensor.numel() <= 1:
+        if tensor.numel() <= 1 and not is_stored(tensor.dtype):
             return self.full(type.shape, tensor.sum().item(), type.dtype)
         return self.emit(f"arith.constant dense<{elements(tensor)}> : {type}", type)
 
@@ -265,6 +272,10 @@ class Builder:
         empty = self._empty(type)
         text = f"linalg.{op} ins({x} : {x.type}) outs({empty} : {type}) {how}"
         return self.emit(text, type, x, empty)
+
+
+def _op_of(value: Value) -> str:
+    return value.name.partition("#")[0].partition(":")[0]
 
 
 def _optional(keyword: str, operand: Value | None) -> str:

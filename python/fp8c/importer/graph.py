@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .errors import Place
-from .syntax import Shape, Type
+from .syntax import Shape, Type, is_stored
 
 aten = torch.ops.aten
 
@@ -35,7 +35,7 @@ class Node:
         is_pure = self.op == LITERAL if isinstance(self.op, str) else _is_deterministic(self.op)
         self.is_constant: bool = is_pure and all(each.is_constant for each in self.operands)
         carries = self.op == SOURCE or any(each.has_gradient for each in self.operands)
-        is_float = any(each.dtype.is_floating_point for each in self.types)
+        is_float = any(x.dtype.is_floating_point and not is_stored(x.dtype) for x in self.types)
         self.has_gradient: bool = carries and is_float and self.op is not aten.detach.default
 
     @property

@@ -6,15 +6,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from .builder import Builder
 from .errors import Problem, Refusal
 from .graph import LITERAL, REFUSED, SOURCE, Node, evaluate, in_order, substitute
 from .ops import find_rule
-from .syntax import Type, is_supported
+from .syntax import Type, is_stored, is_supported
 from .values import Value
 from .views import EXPAND, PERMUTE, SLICE, VIEW
 
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+
+
+def _takes(node: Node, dtype: torch.dtype) -> bool:
+    """Whether the node can have an operand or a result of `dtype`."""
+    moves = node.op in (SOURCE, LITERAL, VIEW, PERMUTE, SLICE, EXPAND, operator.getitem)
+    is_ours = getattr(node.op, "namespace", None) == "fp8c"
+    return is_supported(dtype) or (is_stored(dtype) and (moves or is_ours))
 
 
 class Lowering:
@@ -62,9 +71,10 @@ class Lowering:
             raise Refusal("")
         if any(x in self._failed and not is_supported(x.dtype) for x in node.operands):
             raise Refusal("")
-        for type in node.types:
-            if not is_supported(type.dtype):
-                raise Refusal(f"{self._describe(node)} is of {type.dtype}, which is not supported")
+        for each in [node] if self._folds(node) else [*node.operands, node]:
+            for _, dtype in each.types:
+                if not _takes(node, dtype):
+                    raise Refusal(f"{self._describe(each)} is of {dtype}, which is not supported")
         if node.op == SOURCE:
             return self.values[node]
         if node.op is operator.getitem:

@@ -15,7 +15,7 @@ class Names:
         self._taken = {name for each in held for name in self._all_of(each)}
         self._tied: dict[str, list[str]] = {}
         for each in held:
-            layers = [name.removesuffix(".weight") for name in self._all_of(each)]
+            layers = self._layers(each)
             self._tied |= dict.fromkeys(layers, layers)
         self.modules = {
             each: f"{path}.".removeprefix(strip_prefix)[:-1]
@@ -32,12 +32,19 @@ class Names:
         return list(dict.fromkeys(others))
 
     def layer(self, source: Source) -> str:
-        return self.of(source).removesuffix(".weight")
+        return self._layers(source)[0]
 
     def layer_in(self, layer: str, module: str) -> str:
         """Of a tied layer's names, the one inside `module`: a tied head is `lm_head`."""
         inside = (each for each in self._tied[layer] if f"{each}.".startswith(f"{module}."))
         return next(inside, self._tied[layer][0])
+
+    def _layers(self, source: Source) -> list[str]:
+        """The parts of a quantized weight are one layer's."""
+        names = self._all_of(source)
+        if source.whole is not None:
+            names = [name.rpartition(".")[0] for name in names]
+        return [name.removesuffix(".weight") for name in names]
 
     def _all_of(self, source: Source) -> list[str]:
         if source.leaf is not None:

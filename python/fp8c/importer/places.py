@@ -19,12 +19,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.hooks import RemovableHandle
 
+from ..quantized.tensor import QuantizedTensor, derive
 from .autograd import describe_lost_hook, find_callers
 from .errors import Place, Problem
+from .quantized import recording_parts
 
 _KEY = "fp8c"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _IMPORTER = os.path.dirname(__file__) + os.sep
+_QUANTIZED = os.path.join(os.path.dirname(os.path.dirname(__file__)), "quantized", "")
 
 _NEEDS_DATA = (
     symbolic_shapes.GuardOnDataDependentSymNode,
@@ -124,13 +127,15 @@ class Observer(TorchFunctionMode):
             torch._C._is_any_autocast_enabled(),
             function if self._wants_gradients else None,
         )
-        with fx.traceback.annotate({_KEY: mark}):
+        with fx.traceback.annotate({_KEY: mark}), recording_parts(func, types):
             return func(*args, **(kwargs or {}))
 
     def stand_in(self, value: Any, place: Place) -> Any:
         """A module may also reach its own tensors through a list or a closure."""
         if id(value) in self.stand_ins:
             return self.stand_ins[id(value)]
+        if isinstance(value, QuantizedTensor) and id(value.qdata) in self.stand_ins:
+            return derive(value, lambda part: self.stand_ins[id(part)])
         if isinstance(value, torch.nn.Parameter):
             self.note(_FOREIGN, place)
         return value
@@ -156,7 +161,7 @@ class Observer(TorchFunctionMode):
         module = own_line = torch_line = None
         for frame, line in frames:
             file = frame.f_code.co_filename
-            if file.startswith(_IMPORTER):
+            if file.startswith((_IMPORTER, _QUANTIZED)):
                 continue
             if not file.startswith(_TORCH):
                 own_line = own_line or (file, line)
@@ -185,6 +190,8 @@ class Observer(TorchFunctionMode):
 def _is_real(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_is_real, value))
+    if isinstance(value, QuantizedTensor):
+        return _is_real(value.qdata)
     return isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor)
 
 

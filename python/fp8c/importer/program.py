@@ -8,19 +8,17 @@ import torch
 
 from .builder import Builder
 from .computation import Computation
-from .errors import Place, UnsupportedError
+from .errors import UnsupportedError
+from .function import Port, write_function
 from .graph import LITERAL, SOURCE, find_reached, in_order
 from .lower import Lowering
 from .names import Names
 from .options import Options
 from .signature import Input, Signature, State, Tensor, Weight
 from .sources import Kind, Source, apply_options, find_held_tensors, find_inputs
-from .syntax import listed, location, string
+from .syntax import listed, string
 from .trace import definition_of, trace
 from .values import Value
-
-Port = tuple[Value, str]
-"""An argument or a result of the function, with its attributes."""
 
 
 def import_program(
@@ -30,7 +28,7 @@ def import_program(
     sources = [*find_inputs(module, args, kwargs), *held]
     apply_options(sources, options)
     names = Names(module, held, options.strip_prefix)
-    traced = trace(module, args, kwargs, sources, names.modules, options.gradients)
+    traced = trace(module, args, kwargs, sources, names.modules, options.gradients, options.param_dtype)
 
     b = Builder(options.gradients, options.seed_is_state)
     lowering = Lowering(b, options.lowerings, names.layer_in)
@@ -78,7 +76,7 @@ def import_program(
         signature = replace(signature, seed=Signature.SEED)
         ports.append((b.seed, f"fp8.input = {string(Signature.SEED)}"))
     ports += [(first, _state(name)) for name, (first, _) in b.states.items()]
-    return _function(ports, results, body, b.place), signature
+    return write_function(ports, results, body, b.place), signature
 
 
 def _declare(computation: Computation, names: Names, lowering: Lowering) -> dict[Source, Value]:
@@ -122,22 +120,6 @@ def _results(b: Builder, outputs: dict[str, Value], are_whole: bool) -> list[Por
         fault = ", fp8.fault" * (name == Signature.CHECKS and b.wants_gradients)
         results.append((value, f"fp8.output = {string(name)}{fault}{whole if are_whole else ''}"))
     return results + [(last, _state(name)) for name, (_, last) in b.states.items()]
-
-
-def _function(arguments: list[Port], results: list[Port], body: list[str], place: Place) -> str:
-    values = [value for value, _ in results]
-    returned = f" {listed(values)} : {listed(each.type for each in values)}" if values else ""
-    lines = [
-        "func.func @main(",
-        ",\n".join(f"    {x}: {x.type} {{{attributes}}}" for x, attributes in arguments),
-        ") -> (",
-        ",\n".join(f"    {x.type} {{{attributes}}}" for x, attributes in results),
-        ") {",
-        *body,
-        f"  return{returned}",
-        f"}} {location(place)}\n",
-    ]
-    return "\n".join(lines)
 
 
 def _state(name: str) -> str:

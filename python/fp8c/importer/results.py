@@ -8,15 +8,23 @@ from typing import Any
 
 import torch
 
+from ..quantized.tensor import QuantizedTensor, parts_of
 from .errors import Refusal
 
 Tree = dict[str, Any]
-"""One of {"output": name}, {"value": constant}, or a container's {"type", "items"}. The items of
-a container that takes keywords or keys come with {"fields"} or {"keys"}."""
+"""One of {"output": name}, {"value": constant}, {"quantized", "parts"}, or a container's
+{"type", "items"}. Those of one that takes keywords or keys come with {"fields"} or {"keys"}."""
 
 
 def describe(result: Any, add_output: Callable[[str, torch.Tensor], str], path: str = "") -> Tree:
     """`add_output` takes a tensor and the name that its place suggests, and returns its name."""
+    if isinstance(result, QuantizedTensor):
+        parts = parts_of(result).items()
+        format, block, dtype, packed_dim = result.__tensor_flatten__()[1]
+        return {
+            "quantized": [format, block, str(dtype), packed_dim, list(result.shape)],
+            "parts": {name: add_output(f"{path or 'out0'}.{name}", x) for name, x in parts},
+        }
     if isinstance(result, torch.Tensor):
         return {"output": add_output(path or "out0", result)}
     if _is_plain(result):
@@ -55,6 +63,12 @@ def make_rebuilder(tree: Tree) -> Callable[[Mapping[str, torch.Tensor]], Any]:
         return operator.itemgetter(tree["output"])
     if "value" in tree:
         return lambda _: tree["value"]
+    if "quantized" in tree:
+        format, block, dtype, packed_dim, shape = tree["quantized"]
+        form = format, block, getattr(torch, dtype.removeprefix("torch.")), packed_dim
+        return lambda outputs: QuantizedTensor.__tensor_unflatten__(
+            {part: outputs[name] for part, name in tree["parts"].items()}, form, shape, None
+        )
     kind = _find_type(*tree["type"])
     items = [make_rebuilder(each) for each in tree["items"]]
     if "fields" in tree:

@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .errors import Place
+from .quantized import taken_apart
 from .results import Tree, make_rebuilder
 
 
@@ -16,7 +17,7 @@ def flatten_arguments(
     args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], pytree.TreeSpec]:
     """The leaves that `Input.leaf` counts, and their structure. The order of keywords matters."""
-    return pytree.tree_flatten((tuple(args), dict(kwargs)))
+    return pytree.tree_flatten(taken_apart((tuple(args), dict(kwargs))))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,12 @@ class Signature:
 
     @functools.cached_property
     def _rebuilder(self) -> Callable[[Mapping[str, torch.Tensor]], Any]:
-        return make_rebuilder(self.result)
+        rebuild = make_rebuilder(self.result)
+        unsigned = [each.name for each in self.outputs if each.dtype == "uint8"]
+        if not unsigned:
+            return rebuild
+        # Programs know bytes only as i8.
+        return lambda x: rebuild({**x, **{name: x[name].view(torch.uint8) for name in unsigned}})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

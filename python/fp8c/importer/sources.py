@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from ..quantized.tensor import QuantizedTensor, named_parts, parts_of
 from .errors import Place, Problem, UnsupportedError
 from .options import Options
+from .quantized import taken_apart
 from .syntax import Type
 
 _CONTAINERS = (dict, OrderedDict, list, set)
@@ -39,6 +41,8 @@ class Source:
     cast: torch.dtype | None = None
     """The type that it is traced in, if not its own."""
     has_gradient: bool = False
+    whole: QuantizedTensor | None = None
+    """The quantized tensor of which it is a part. That is what its slots hold."""
 
     @property
     def type(self) -> Type:
@@ -47,15 +51,21 @@ class Source:
 
 def apply_options(sources: Sequence[Source], options: Options) -> None:
     parameters = {path for each in sources if each.kind is Kind.PARAMETER for path in each.paths}
-    frozen = set(options.frozen)
+    frozen = set(options.frozen) - _quantized_paths(sources)
     if unknown := sorted({*frozen, *options.groups} - parameters):
         raise ValueError(f"the module has no parameter '{unknown[0]}'")
     for each in sources:
+        if each.whole is not None:
+            continue
         is_input = each.kind is Kind.INPUT
         is_wanted = options.gradients if is_input else frozen.isdisjoint(each.paths)
         each.has_gradient = is_wanted and each.tensor.requires_grad
         if (is_input or each.kind is Kind.PARAMETER) and each.tensor.is_floating_point():
             each.cast = options.param_dtype
+
+
+def _quantized_paths(sources: Sequence[Source]) -> set[str]:
+    return {path.rpartition(".")[0] for x in sources if x.whole is not None for path in x.paths}
 
 
 def find_inputs(
@@ -69,14 +79,17 @@ def find_inputs(
     ]
     names = [positional[i] if i < len(positional) else f"arg{i}" for i in range(len(args))]
     inputs: dict[str, Source] = {}
-    leaves: list[Any] = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))[0]
+    arguments = tuple(args), dict(kwargs)
+    quantized = [x for x in pytree.tree_leaves(arguments) if isinstance(x, QuantizedTensor)]
+    wholes = {id(part): each for each in quantized for part in parts_of(each).values()}
+    leaves: list[Any] = pytree.tree_flatten_with_path(taken_apart(arguments))[0]
     for leaf, ((group, *keys), value) in enumerate(leaves):
         if isinstance(value, torch.Tensor):
             first, *rest = (astuple(key)[0] for key in keys)
             is_keyword = group == pytree.SequenceKey(1)
             name = ".".join(map(str, [first if is_keyword else names[first], *rest]))
             name = unused_name(name, inputs)
-            inputs[name] = Source(Kind.INPUT, value, [name], leaf)
+            inputs[name] = Source(Kind.INPUT, value, [name], leaf, whole=wholes.get(id(value)))
     return list(inputs.values())
 
 
@@ -96,9 +109,12 @@ def find_held_tensors(module: torch.nn.Module) -> list[Source]:
     for kind in (Kind.PARAMETER, Kind.BUFFER, Kind.CONSTANT):
         for path, owner in module.named_modules(remove_duplicate=False):
             for name, tensor in _held(owner, kind).items():
-                if isinstance(tensor, torch.Tensor):
-                    source = sources.setdefault(tensor, Source(kind, tensor))
-                    source.paths.append(f"{path}.{name}" if path else name)
+                if not isinstance(tensor, torch.Tensor):
+                    continue
+                whole = tensor if isinstance(tensor, QuantizedTensor) else None
+                for at, part in named_parts(f"{path}.{name}" if path else name, tensor).items():
+                    source = sources.setdefault(part, Source(kind, part, whole=whole))
+                    source.paths.append(at)
                     source.slots.append((owner, name))
     return list(sources.values())
 

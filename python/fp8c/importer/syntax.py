@@ -20,6 +20,14 @@ _ELEMENT_TYPES = {
     torch.int8: "i8",
     torch.bool: "i1",
 }
+_STORED_TYPES = {
+    torch.uint8: "i8",
+    torch.float8_e4m3fn: "f8E4M3FN",
+    torch.float8_e5m2: "f8E5M2",
+    torch.float8_e4m3fnuz: "f8E4M3FNUZ",
+    torch.float8_e5m2fnuz: "f8E5M2FNUZ",
+    torch.float8_e8m0fnu: "f8E8M0FNU",
+}
 _BITS_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 Number = bool | int | float
@@ -42,7 +50,14 @@ def is_supported(dtype: torch.dtype) -> bool:
     return dtype in _ELEMENT_TYPES
 
 
+def is_stored(dtype: torch.dtype) -> bool:
+    """Whether it is a type of codes or scales, which can be moved but not computed on."""
+    return dtype in _STORED_TYPES
+
+
 def element_type(dtype: torch.dtype) -> str:
+    if is_stored(dtype):
+        return _STORED_TYPES[dtype]
     if not is_supported(dtype):
         raise Refusal(f"tensors of {dtype} are not supported")
     return _ELEMENT_TYPES[dtype]

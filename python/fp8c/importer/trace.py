@@ -14,12 +14,13 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from ..quantized.tensor import derive
 from .autograd import find_backward_hooks, without_checkpoints
 from .errors import Place, Problem, Refusal, UnsupportedError
 from .places import Observer, keeping_places
 from .results import Tree, describe, is_key_value_cache
 from .signature import Signature, flatten_arguments
-from .sources import Source, holding, unused_name
+from .sources import Kind, Source, holding, unused_name
 
 
 @dataclass
@@ -50,6 +51,7 @@ def trace(
     sources: Sequence[Source],
     paths: dict[torch.nn.Module, str],
     wants_gradients: bool,
+    param_dtype: torch.dtype | None,
 ) -> Trace:
     leaves, structure = flatten_arguments(args, kwargs)
     observer = Observer(paths, wants_gradients)
@@ -63,16 +65,21 @@ def trace(
         inputs = {source.leaf: tensor for source, tensor in given.items()}
         args, kwargs = structure.unflatten([inputs.get(i, each) for i, each in enumerate(leaves)])
         observer.stand_ins = {id(x.tensor): each for x, each in given.items() if x.leaf is None}
-        with holding(module, given):
+        held = _with_wholes(given, param_dtype)
+        with holding(module, held):
             with observer:
                 result = module(*args, **kwargs)
             assigned = {
                 source: latest
-                for source, tensor in given.items()
+                for source, tensor in held.items()
                 for owner, name in source.slots
                 if isinstance(latest := getattr(owner, name, None), torch.Tensor)
                 and latest is not tensor
             }
+        for source in [each for each in assigned if each.whole is not None]:
+            path = source.paths[0].rpartition(".")[0]
+            observer.note(f"the quantized tensor '{path}' is replaced", definition_of(module))
+            del assigned[source]
         outputs: dict[str, torch.Tensor] = {}
 
         def add_output(name: str, tensor: torch.Tensor) -> str:
@@ -100,6 +107,22 @@ def trace(
     with torch.inference_mode(False), torch.enable_grad(), keeping_places(), without_checkpoints():
         traced.program = torch.export.export(wrapper, (_stand_ins(sources),), strict=False)
     return traced
+
+
+def _with_wholes(
+    given: Mapping[Source, torch.Tensor], param_dtype: torch.dtype | None
+) -> dict[Source, torch.Tensor]:
+    """What the slots of each source are to hold."""
+    parts = {id(x.tensor): each for x, each in given.items() if x.leaf is None}
+    wholes: dict[int, torch.Tensor] = {}
+    held = dict(given)
+    for source in given:
+        if (whole := source.whole) is not None and source.slots:
+            if id(whole) not in wholes:
+                dtype = param_dtype if source.kind is Kind.PARAMETER else None
+                wholes[id(whole)] = derive(whole, lambda x: parts[id(x)], dtype=dtype or whole.dtype)
+            held[source] = wholes[id(whole)]
+    return held
 
 
 def definition_of(module: torch.nn.Module) -> Place:

@@ -1,6 +1,6 @@
 """The table from ATen ops to the compiler's input form, in one file for each kind of op."""
 
-from . import indexing, layers, pairs, pointwise, products, reductions, shapes
+from . import indexing, layers, pairs, pointwise, products, quantized, reductions, shapes
 from .table import find_rule
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "pairs",
     "pointwise",
     "products",
+    "quantized",
     "reductions",
     "shapes",
 ]
