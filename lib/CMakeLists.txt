@@ -69,6 +69,7 @@ fp8_add_library(fp8-fusion
   Fusion/ExpandAttention.cpp
   Fusion/FormBatchMatmuls.cpp
   Fusion/FormKernels.cpp
+  Fusion/GpuDecode.cpp
   Fusion/GpuMatmuls.cpp
   Fusion/HoistFrozen.cpp
   Fusion/IndexSpace.cpp

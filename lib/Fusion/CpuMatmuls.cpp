@@ -25,10 +25,7 @@ static Scaled pack(LocBuilder &b, Scaled weight) {
 
 Value multiplyOnCpu(LocBuilder &b, ScaledMatmulOp op, bool reusesWeight) {
   auto [lhs, rhs] = toMatrices(b, op);
-  auto isMx = [](const Scaled &matrix) {
-    return matrix.scales && !getElementTypeOrSelf(matrix.scales).isF32();
-  };
-  bool hasPow2Scales = isMx(lhs) && isMx(rhs);
+  bool hasPow2Scales = hasMxScales(lhs) && hasMxScales(rhs);
   lhs = fitScales(b, lhs);
   rhs = fitScales(b, rhs);
   // The GEMM reads integers only packed.

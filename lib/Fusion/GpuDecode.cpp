@@ -57,13 +57,14 @@ Value pack(LocBuilder &b, Value codes) {
   int64_t depth = getShape(codes)[1];
   Value paired =
       createView(b, createPad(b, codes, {2 * pairs, depth}), {pairs, 2, depth});
-  Value halves = createMap(b, getTensorType(paired), {paired},
-                           [](LocBuilder &b, ValueRange in) -> Value {
-                             return arith::SelectOp::create(
-                                 b, isAt(b, 1, 0, 2),
-                                 arith::AndIOp::create(b, in[0], createByte(b, 0xF)),
-                                 arith::ShLIOp::create(b, in[0], createByte(b, 4)));
-                           });
+  Value halves =
+      createMap(b, getTensorType(paired), {paired},
+                [](LocBuilder &b, ValueRange in) -> Value {
+                  return arith::SelectOp::create(
+                      b, isAt(b, 1, 0, 2),
+                      arith::AndIOp::create(b, in[0], createByte(b, 0xF)),
+                      arith::ShLIOp::create(b, in[0], createByte(b, 4)));
+                });
   return createReduce(b, halves,
                       createFill(b, {pairs, depth}, b.getI8IntegerAttr(0)), 1,
                       arith::AtomicRMWKind::ori);

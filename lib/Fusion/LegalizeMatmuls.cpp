@@ -1,6 +1,6 @@
 //===- LegalizeMatmuls.cpp - Fits matmuls to the target's library ---------===//
 
-#include "Fusion/Matmuls.h"
+#include "Fusion/GpuDecode.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
 
@@ -55,6 +55,8 @@ struct LegalizeMatmuls : impl::LegalizeMatmulsBase<LegalizeMatmuls> {
         op.replaceAllUsesWith(createView(b, matrix, getShape(op)));
         op.erase();
       }
+      if (parsed->isGpu())
+        packFourBitWeights(func);
     }
   }
 };

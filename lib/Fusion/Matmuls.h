@@ -30,6 +30,10 @@ inline bool variesByDepth(const Scaled &matrix) {
   return matrix.scales && matrix.block[1] != kWholeDim;
 }
 
+inline bool hasMxScales(const Scaled &matrix) {
+  return matrix.scales && !getElementTypeOrSelf(matrix.scales).isF32();
+}
+
 /// `matrix`, which has scales, in blocks that are one row high.
 Scaled repeatForRows(LocBuilder &b, const Scaled &matrix);
 

@@ -48,7 +48,7 @@ def routes(program):
 @pytest.mark.every_arch
 @pytest.mark.parametrize("recipe", NATIVE)
 @pytest.mark.parametrize(
-    ("dtype", "tokens", "k", "n"), [(BF16, (2, 45), 168, 140), (F32, (1, 160), 256, 32)], ids=str
+    ("dtype", "tokens", "k", "n"), [(BF16, (2, 45), 168, 140), (F32, (1, 160), 256, 144)], ids=str
 )
 def test_three_products_in_blocks(target, recipe, dtype, tokens, k, n):
     x, grad = uneven(*tokens, k, dtype=dtype), uneven(*tokens, n, dtype=dtype)

@@ -179,8 +179,8 @@ private:
     };
     return scf::ForOp::create(b, createIndex(b, 0),
                               createIndex(b, llvm::divideCeil(steps, stride)),
-                              createIndex(b, 1),
-                              createTotals(b, loop, width), emitRound)
+                              createIndex(b, 1), createTotals(b, loop, width),
+                              emitRound)
         .getResults();
   }
 

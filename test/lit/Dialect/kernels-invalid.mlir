@@ -115,3 +115,11 @@ func.func @launch_c2(%x: tensor<4xf32>) {
   %y = fp8.launch @kernel() over %x : tensor<4xf32> : () -> tensor<8xf32>
   return
 }
+
+// -----
+
+func.func @pack_c2(%q: tensor<8x32xi8>) {
+  // expected-error @+1 {{gives #fp8.packed<4> just for 4-bit codes}}
+  %p = fp8.pack %q as ui4 : tensor<8x32xi8> -> tensor<8x32xi8, #fp8.packed>
+  return
+}

@@ -30,3 +30,25 @@ func.func @without_scales(%x: tensor<8xf32>) {
   %y = fp8.dequantize %q : (tensor<8xf8E5M2FNUZ>) -> tensor<8xf32>
   return
 }
+
+// CHECK-LABEL: @affine
+func.func @affine(%x: tensor<4x8xf16>) {
+  // CHECK: %[[HIGH:.*]] = fp8.amax positive %arg0 block [1, 4]
+  %high = fp8.amax positive %x block [1, 4] : tensor<4x8xf16> -> tensor<4x2xf32>
+  // CHECK: %[[LOW:.*]] = fp8.amax negative %arg0 block [1, 4]
+  %low = fp8.amax negative %x block [1, 4] : tensor<4x8xf16> -> tensor<4x2xf32>
+  // CHECK: %[[S:.*]], %[[D:.*]], %[[Z:.*]] = fp8.affine_scale %[[HIGH]], %[[LOW]] for ui4 {eps = 2.500000e-01 : f32} : tensor<4x2xf32>
+  %s, %d, %z = fp8.affine_scale %high, %low for ui4 {eps = 0.25 : f32} : tensor<4x2xf32>
+  // CHECK: %[[Q:.*]] = fp8.cast %arg0 scale %[[S]] zero %[[Z]] block [1, 4] as ui4 : {{.*}} -> tensor<4x8xi8>
+  %q = fp8.cast %x scale %s zero %z block [1, 4] as ui4 : (tensor<4x8xf16>, tensor<4x2xf32>, tensor<4x2xi8>) -> tensor<4x8xi8>
+  // CHECK: fp8.dequantize %[[Q]] scale %[[D]] zero %[[Z]] block [1, 4] as ui4 :
+  %y = fp8.dequantize %q scale %d zero %z block [1, 4] as ui4 : (tensor<4x8xi8>, tensor<4x2xf32>, tensor<4x2xi8>) -> tensor<4x8xf16>
+  return
+}
+
+// CHECK-LABEL: @mx
+func.func @mx(%amax: tensor<4x2xf32>) -> tensor<4x2xf8E8M0FNU> {
+  // CHECK: fp8.scale e8m0_floor %arg0 for f8E5M2 : tensor<4x2xf32>
+  %s, %d = fp8.scale e8m0_floor %amax for f8E5M2 : tensor<4x2xf32>
+  return %d : tensor<4x2xf8E8M0FNU>
+}

@@ -75,8 +75,8 @@ func.func @row_and_tensor_scales(%q: !q, %d: !rows, %one: tensor<1x1xf32>) -> !y
 }
 
 // CHECK-LABEL: @scales_along_the_sum
-// CHECK-NEXT: %[[X:.*]] = fp8.dequantize %arg0 scale %arg1 block [1, 8]
-// CHECK: forward %[[X]],
+// CPU-NEXT: forward %arg0 scale %arg1 block [1, 8], %arg0 :
+// GPU: forward {{.*}} : (tensor<16x{{16|48}}x{{f32|bf16}}>,
 func.func @scales_along_the_sum(%q: !q, %d: tensor<16x2xf32>) -> !y {
   %y = fp8.scaled_matmul "w" forward %q scale %d block [1, 8], %q : (!q, tensor<16x2xf32>, !q) -> !y
   return %y : !y
