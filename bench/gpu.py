@@ -16,7 +16,15 @@ from pathlib import Path
 import gpu_peers as peers
 import torch
 from gpu_programs import (
-    BLOCK_RECIPES, CASTS, FULL, TINY, WEIGHT_RECIPES, Cast, Sizes, compile_programs)
+    BLOCK_RECIPES,
+    CASTS,
+    FULL,
+    TINY,
+    WEIGHT_RECIPES,
+    Cast,
+    Sizes,
+    compile_programs,
+)
 from gpus import Gpus, find_gpus
 from safetensors.torch import load_file, save_file
 from torch import Tensor

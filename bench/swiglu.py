@@ -73,7 +73,9 @@ def write_model(block: Block, folder: Path) -> None:
     save_file({"x": x}, folder / "inputs.safetensors")
 
 
-def measure_fp8c(folder: Path, programs: Path, threads: int, recipe: str = "tensorwise") -> Measurement:
+def measure_fp8c(
+    folder: Path, programs: Path, threads: int, recipe: str = "tensorwise"
+) -> Measurement:
     program = folder / "model.fp8x"
     start = time.perf_counter()
     run(programs / "fp8-compile", folder / "model.mlir", f"--recipe={recipe}", "-o", program)

@@ -101,7 +101,7 @@ LogicalResult Fp8Dialect::verifyOperationAttribute(Operation *op,
       op, attribute,
       llvm::StringSwitch<std::optional<bool>>(attribute.getName())
           .Cases({attr::kLocal, attr::kPrepare, attr::kInBounds,
-                  attr::kPerReplica},
+                  attr::kPerReplica, attr::kRepeatsScales},
                  isa<UnitAttr>(value))
           .Cases({attr::kEntry, attr::kTarget, attr::kOptimizer},
                  isa<StringAttr>(value))

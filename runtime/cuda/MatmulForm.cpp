@@ -40,7 +40,7 @@ struct BlockMode {
   cublasLtMatmulMatrixScale_t mode;
   DType dtype;
   uint32_t rows, depth;
-  int architecture;
+  unsigned architecture;
   /// What m must be a multiple of.
   uint64_t granule;
 };

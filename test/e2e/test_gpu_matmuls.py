@@ -36,7 +36,9 @@ def block_product(recipe, pairs, weight_rows, bias, matmul):
     """The sum of a @ b.T over `pairs`."""
     total = bias.double()
     for a, b in pairs:
-        for left, right in zip(in_blocks(recipe, a), in_blocks(recipe, b, weight_rows), strict=True):
+        for left, right in zip(
+            in_blocks(recipe, a), in_blocks(recipe, b, weight_rows), strict=True
+        ):
             total = total + matmul(*left, *right).double()
     return total.to(bias.dtype)
 

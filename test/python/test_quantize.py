@@ -50,7 +50,9 @@ def values_of(q):
 
     def spread(each):
         for dim, (extent, size) in enumerate(zip(q.shape, q.block, strict=True)):
-            each = each.repeat_interleave(extent if size == -1 else size, dim).narrow(dim, 0, extent)
+            each = each.repeat_interleave(extent if size == -1 else size, dim).narrow(
+                dim, 0, extent
+            )
         return each
 
     zero = 0 if q.zero_point is None else spread(q.zero_point.float())

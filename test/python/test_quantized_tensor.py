@@ -137,7 +137,10 @@ def test_bad_operands(q):
 
 
 def test_products_and_gradients(on_target, q):  # noqa: F811
-    x, bias = torch.randn(3, 2, 32).transpose(0, 1).requires_grad_(), torch.randn(6).requires_grad_()
+    x, bias = (
+        torch.randn(3, 2, 32).transpose(0, 1).requires_grad_(),
+        torch.randn(6).requires_grad_(),
+    )
     seed = torch.randn(2, 3, 6)
     expected = functional.linear(x, values_of(q), bias)
     gradients = torch.autograd.grad(expected, (x, bias), seed)

@@ -8,7 +8,9 @@ Port = tuple[Value, str]
 """An argument or a result of the function, with its attributes."""
 
 
-def write_function(arguments: list[Port], results: list[Port], body: list[str], place: Place) -> str:
+def write_function(
+    arguments: list[Port], results: list[Port], body: list[str], place: Place
+) -> str:
     values = [value for value, _ in results]
     returned = f" {listed(values)} : {listed(each.type for each in values)}" if values else ""
     lines = [

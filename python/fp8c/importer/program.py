@@ -28,7 +28,9 @@ def import_program(
     sources = [*find_inputs(module, args, kwargs), *held]
     apply_options(sources, options)
     names = Names(module, held, options.strip_prefix)
-    traced = trace(module, args, kwargs, sources, names.modules, options.gradients, options.param_dtype)
+    traced = trace(
+        module, args, kwargs, sources, names.modules, options.gradients, options.param_dtype
+    )
 
     b = Builder(options.gradients, options.seed_is_state)
     lowering = Lowering(b, options.lowerings, names.layer_in)

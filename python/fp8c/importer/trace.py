@@ -120,7 +120,9 @@ def _with_wholes(
         if (whole := source.whole) is not None and source.slots:
             if id(whole) not in wholes:
                 dtype = param_dtype if source.kind is Kind.PARAMETER else None
-                wholes[id(whole)] = derive(whole, lambda x: parts[id(x)], dtype=dtype or whole.dtype)
+                wholes[id(whole)] = derive(
+                    whole, lambda x: parts[id(x)], dtype=dtype or whole.dtype
+                )
             held[source] = wholes[id(whole)]
     return held
 

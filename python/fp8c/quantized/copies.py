@@ -34,7 +34,10 @@ def empty_like(
     **_: Any,
 ) -> QuantizedTensor:
     return derive(
-        x, lambda part: part.new_empty(part.shape, device=device), dtype=dtype or x.dtype, strides=None
+        x,
+        lambda part: part.new_empty(part.shape, device=device),
+        dtype=dtype or x.dtype,
+        strides=None,
     )
 
 

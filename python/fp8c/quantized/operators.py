@@ -57,7 +57,9 @@ def _linear(
             f" {list(shape)}"
         )
     if x.dtype not in WIDE_TYPES:
-        raise TypeError(f"a quantized weight multiplies float32, bfloat16 or float16, not {x.dtype}")
+        raise TypeError(
+            f"a quantized weight multiplies float32, bfloat16 or float16, not {x.dtype}"
+        )
     if bias is not None and bias.dtype != x.dtype:
         raise RuntimeError(f"the input is of {x.dtype}, but the bias of {bias.dtype}")
     for name, other in ("weight", qdata), ("bias", bias):

@@ -52,7 +52,9 @@ def quantize(
     if not isinstance(symmetric, bool):
         raise TypeError(f"symmetric={symmetric!r}: expected True or False")
     if codes.zero_points is None and (not symmetric or eps is not None):
-        raise ValueError(f"{'eps' if symmetric else 'symmetric=False'} is for integers, not {format}")
+        raise ValueError(
+            f"{'eps' if symmetric else 'symmetric=False'} is for integers, not {format}"
+        )
     if codes.zero_points is not None and scale != "exact":
         raise ValueError(f"scale={scale!r} is for float8 formats, not {format}")
     if codes.is_packed and not tensor.dim():

@@ -79,7 +79,9 @@ class QuantizedTensor(torch.Tensor):
         if shape is None:
             shape = [size * (1 + (dim == packed_dim)) for dim, size in enumerate(qdata.shape)]
         if dtype not in WIDE_TYPES:
-            raise TypeError(f"a QuantizedTensor stands for float32, bfloat16 or float16, not {dtype}")
+            raise TypeError(
+                f"a QuantizedTensor stands for float32, bfloat16 or float16, not {dtype}"
+            )
         self: Self = torch.Tensor._make_wrapper_subclass(
             cls, shape, strides, dtype=dtype, device=qdata.device
         )

@@ -57,7 +57,7 @@ func.func @main(%x: !x, %w: !w {fp8.param = "w"}, %g: !g, %b: tensor<64xbf16>) -
 
 // The weight has no history.
 // DELAYED: func.func @main
-// DELAYED-SAME: tensor<16xf32> {{{[^ ]* .*}}fp8.state = "w.input_amax_history"}
+// DELAYED-SAME: tensor<16xf32> {fp8.sharding = #fp8.sharding<[{}]>, fp8.state = "w.input_amax_history"}
 // DELAYED-SAME: fp8.state = "w.grad_amax_history"}) ->
 // DELAYED-SAME: {fp8.state = "w.input_amax_history"}
 // DELAYED-SAME: {fp8.state = "w.grad_amax_history"}
