@@ -175,6 +175,7 @@ private:
     auto wide = scf::ForOp::create(b, get(op.getLowerBound()).value,
                                    get(op.getUpperBound()).value,
                                    get(op.getStep()).value, inits);
+    wide->setDiscardableAttrs(op->getDiscardableAttrDictionary());
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(wide.getBody());
     for (auto [from, to] : llvm::zip(op.getBody()->getArguments(),

@@ -107,7 +107,6 @@ private:
   Value quantize(LinearOp op) {
     const Recipe &recipe = *recipes.lookup(op.getLayer());
     const Recipe::Operands &schemes = recipe[op.getProduct()];
-    reportLayer(op, "recipe", recipe.name);
     if (isLocal(func) && schemes.lhs && Mesh::of(func).getNumRanks() > 1)
       reportNote(op, "it was partitioned before it was quantized, so each "
                      "rank scales its own shards");
@@ -182,6 +181,8 @@ struct Quantize : impl::QuantizeBase<Quantize> {
     if (failed(recipes) || failed(checkOptions(*recipes)))
       return signalPassFailure();
     for (auto func : getOperation().getOps<func::FuncOp>()) {
+      for (auto op : func.getOps<LinearOp>())
+        reportLayer(op, "recipe", recipes->lookup(op.getLayer())->name);
       if (failed(multiplyByStoredWeights(func, *recipes, groupSize)))
         return signalPassFailure();
       Quantizer(func, *recipes, batchGroups).run();

@@ -21,7 +21,6 @@ static std::optional<Scaled> getCodes(LocBuilder &b, LinearOp op,
     reportLayer(op, "recipe", "custom");
     codes = stored.getScaled();
   } else if (recipe.isWeightOnly()) {
-    reportLayer(op, "recipe", recipe.name);
     // The backward pass's cast is merged with the forward pass's.
     const Scheme &scheme = *recipe.forward.rhs;
     int64_t depth = recipe.hasGroups() && groupSize ? groupSize : scheme.depth;

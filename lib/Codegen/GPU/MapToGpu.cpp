@@ -192,6 +192,22 @@ private:
   int64_t blocks;
 };
 
+/// Left alone, ptxas may unroll a loop whole and issue all its loads at once,
+/// until their registers spill.
+void limitUnrolling(scf::ForOp loop) {
+  constexpr int64_t kLoadsInFlight = 16;
+  int64_t loads = llvm::range_size(loop.getOps<memref::LoadOp>());
+  if (loads == 0 || !loop.getOps<scf::ForOp>().empty())
+    return;
+  Builder b(loop);
+  auto count = b.getI32IntegerAttr(llvm::divideCeil(kLoadsInFlight, loads));
+  auto unroll =
+      LLVM::LoopUnrollAttr::get(b.getContext(), {}, count, {}, {}, {}, {}, {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       b.getContext(), {}, {}, {}, unroll, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
 LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
   auto loops = llvm::to_vector(source.getOps<ParallelOp>());
   if (loops.empty() || loops.size() > 2 ||
@@ -202,6 +218,7 @@ LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
   if (main.getBlocks() > kMostBlocks)
     return source.emitOpError("needs more blocks than a GPU can launch");
 
+  source.walk(limitUnrolling);
   auto kernel =
       gpu::GPUFuncOp::create(b, source.getName(), source.getFunctionType());
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());

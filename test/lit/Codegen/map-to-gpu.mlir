@@ -63,3 +63,15 @@ func.func @transpose(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
   %y = linalg.transpose ins(%x : tensor<64x64xf32>) outs(%x : tensor<64x64xf32>) permutation = [1, 0]
   return %y : tensor<64x64xf32>
 }
+
+// -----
+
+// A thread walks down its columns, with a bounded number of loads in flight.
+// CHECK: #llvm.loop_unroll<count = 16 : i32>
+// CHECK-LABEL: func @fold_columns
+// CHECK: scf.for
+// CHECK: } {loop_annotation =
+func.func @fold_columns(%x: tensor<64x384xi32>, %init: tensor<384xi32>) -> tensor<384xi32> {
+  %y = linalg.reduce { arith.maxui } ins(%x : tensor<64x384xi32>) outs(%init : tensor<384xi32>) dimensions = [0]
+  return %y : tensor<384xi32>
+}
