@@ -54,8 +54,12 @@ public:
       : op(op), b(b), target(target), lhs(matrices.lhs), rhs(matrices.rhs) {}
 
   Value run() {
-    bool isThin = m > 0 && m <= kFewTokens;
-    if (isWeightOnly()) {
+    bool isThin = m <= kFewTokens;
+    if (getNumElements(lhs.data) == 0 || getNumElements(rhs.data) == 0) {
+      if (lhs.scales || rhs.scales ||
+          getElementTypeOrSelf(lhs.data) != getElementTypeOrSelf(rhs.data))
+        widenBoth(b.getF32Type());
+    } else if (isWeightOnly()) {
       if (isThin)
         return finish(createThinProduct(b, {lhs, rhs}));
       rhs = widen(rhs, getElementTypeOrSelf(lhs.data));

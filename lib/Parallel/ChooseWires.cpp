@@ -19,6 +19,16 @@ bool makesScales(Operation *op) {
   return isa<AmaxOp, ScaleOp, AffineScaleOp>(op);
 }
 
+/// A sum over a tensor, such as a norm's or a softmax's, rather than a matrix
+/// product, no operand of which spans all loops.
+bool makesStatistics(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  return structured && structured.getNumReductionLoops() > 0 &&
+         llvm::any_of(structured.getDpsInputOperands(), [&](OpOperand *input) {
+           return structured.getMatchingIndexingMap(input).isPermutation();
+         });
+}
+
 /// The operands that `op` takes as amaxes or scales. Some may be null.
 SmallVector<Value> getScaleOperands(Operation *op) {
   return TypeSwitch<Operation *, SmallVector<Value>>(op)
@@ -40,7 +50,8 @@ bool passesScalesOn(Operation *op) {
          (!structured || structured.getNumReductionLoops() == 0);
 }
 
-/// Amaxes and scales: what ends up as one, and what is made of them alone.
+/// Amaxes, scales and statistics: what ends up as a scale, and what is made of
+/// those alone. They are small, and span more than a wire's range.
 DenseSet<Value> findScales(func::FuncOp func) {
   DenseSet<Value> scales;
   auto isScale = [&](Value value) { return scales.contains(value); };
@@ -58,7 +69,7 @@ DenseSet<Value> findScales(func::FuncOp func) {
       Operation *source = each.getDefiningOp();
       return !source || !(isSourceless(source) || isa<AxisIndexOp>(source));
     });
-    if (makesScales(&op) ||
+    if (makesScales(&op) || makesStatistics(&op) ||
         (!operands.empty() && llvm::all_of(operands, isScale)))
       scales.insert_range(op.getResults());
   }

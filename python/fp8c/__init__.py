@@ -4,6 +4,7 @@ model = fp8c.compile(module, recipe="rowwise", mesh={"tp": 2})
 y = model(x)
 """
 
+from . import distributed
 from ._compiler import CompileError
 from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report
@@ -21,6 +22,7 @@ __all__ = [
     "Trainer",
     "UnsupportedError",
     "compile",
+    "distributed",
     "export",
     "generate",
     "quantize",

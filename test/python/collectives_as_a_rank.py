@@ -127,6 +127,10 @@ def quantized_tensors(rank, size):
     q, joined = make(rank, 2, "e4m3", (-1, -1)), make(9, 2 * size, "e4m3", (2, -1))
     narrow.all_gather_into_tensor(joined, q)
     assert_same(joined[2:4], make(1, 2, "e4m3", (-1, -1)))
+    narrow.all_to_all_single(joined, make(rank, 2 * size, "e4m3", (-1, -1)))
+    assert_same(joined[2:4], make(1, 2 * size, "e4m3", (-1, -1))[2 * rank :][:2])
+    with pytest.raises(RuntimeError, match="half-filled"):
+        narrow.broadcast(fp8c.quantize(torch.ones(8 if rank else 7), "int4"), src=0)
     with pytest.raises(ValueError, match="part of a block"):
         narrow.all_gather_into_tensor(make(9, 2 * size, "e4m3", (-1, -1)), q)
     with pytest.raises(RuntimeError, match=r"rank 1 calls .*blocks of \(2, -1\)"):
@@ -148,8 +152,11 @@ def errors_reach_every_rank(rank, size):
         "SUM, AVG": lambda: narrow.all_reduce(x, dist.ReduceOp.BXOR),
         "not a list": lambda: narrow.all_reduce([x]),
         "runtime lacks": lambda: narrow.all_reduce(x.to(torch.uint16)),
+        "QUInt|quantized": lambda: narrow.all_reduce(
+            torch.quantize_per_tensor(x, 1, 0, torch.quint8)
+        ),
     }.items():
-        with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
+        with pytest.raises((BufferError, RuntimeError, TypeError, ValueError), match=message):
             call() if is_odd else narrow.all_reduce(x)
     narrow.all_reduce(x)
     assert x.eq(size).all()

@@ -8,11 +8,14 @@ import copy
 
 import pytest
 import torch
+import torch.distributed as dist
 from models import MLP, decibels, tiny, token_ids
+from test_quantize import values_of
 from torch import nn
 from training import next_token
 
 import fp8c
+from fp8c import _build
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -128,6 +131,39 @@ def test_a_named_target_copies_tensors(place, on_the_cpu):
     x = torch.randn(ROWS, WIDTH, device=device)
     y = compiled(x)
     assert y.device == x.device and decibels(y, module(x)) > 100
+
+
+@pytest.mark.parametrize("format, symmetric", [("e4m3", True), ("uint4", False)])
+def test_quantized_tensors(place, format, symmetric, monkeypatch):
+    device, target = place
+    if target:
+        monkeypatch.setattr(_build, "target_of", lambda *_: target)
+    weight = torch.randn(ROWS, WIDTH)
+    q = fp8c.quantize(weight.to(device), format, (1, 32), symmetric=symmetric)
+    values = values_of(q.cpu())
+    assert q.device.type == device and decibels(values, weight) > 18
+    assert q.cpu().to(device).dequantize().cpu().equal(values)
+    for rows in 1, ROWS:
+        x = torch.randn(rows, WIDTH)
+        assert decibels(nn.functional.linear(x.to(device), q).cpu(), x @ values.T) > 100
+
+
+def test_collectives(place, monkeypatch):
+    """One rank is enough to cross the streams, the wire's kernels and NCCL."""
+    device, _ = place
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        x = torch.randn(1 << 20, device=device)
+        first, second, third = x.clone(), torch.empty_like(x), torch.empty_like(x)
+        work = fp8c.distributed.all_reduce(first, async_op=True)
+        fp8c.distributed.all_gather_into_tensor(second, first, dist.new_group(), wire=None)
+        assert work.wait() and first.equal(x.bfloat16().float())
+        assert device == "cpu" or second.equal(first)  # Only on a GPU are groups in one order.
+        work = fp8c.distributed.all_to_all_single(third, x, async_op=True, wire="e4m3")
+        assert 28 < decibels(work.get_future().wait()[0], x) < 36
+    finally:
+        dist.destroy_process_group()
 
 
 @needs_a_gpu

@@ -78,7 +78,7 @@ def test_strings_lists_and_dicts_say_the_same():
 @pytest.mark.parametrize("flag, names", [("recipe", RECIPES), ("target", TARGETS)])
 def test_names_are_the_compilers(flag, names):
     usage = subprocess.run([COMPILER, "--help"], capture_output=True, text=True).stdout
-    listed = re.search(rf"--{flag} TEXT(.*)", usage)[1]
+    listed = re.search(rf"--{flag} TEXT(.*?)(;|\n  -)", usage, re.DOTALL)[1]
     assert set(re.findall(r"\w+", listed)) - {"default", "or"} == set(names)
 
 

@@ -56,6 +56,16 @@ def test_swapped_weights_are_those_of_the_recipe(recipe, target):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_tiny_weights_are_not_flushed(recipe):
+    plain, x = nn.Linear(40, 8, bias=False), torch.randn(3, 40)
+    plain.weight *= 1e-6
+    swapped = quantized(plain, recipe)(x)
+    assert decibels(swapped, plain(x)) > 15
+    assert decibels(fp8c.compile(plain, recipe=recipe)(x), swapped) > 120
+
+
+@torch.no_grad()
 @pytest.mark.parametrize(("recipe", "bits"), [("int8_weight", 8), ("int4_weight", 5.25)])
 def test_compiled_weights_stay_narrow(recipe, bits, target):
     module = quantized(nn.Linear(1024, 1024, bias=False), recipe)

@@ -183,9 +183,27 @@ def test_a_weight_is_packed_once_and_followed(q, how, monkeypatch):
     assert len(programs._of_weights) == kept - 1
 
 
+@torch.inference_mode()
+def test_writes_under_inference_mode_are_followed(how):
+    q, other = (fp8c.quantize(torch.randn(6, 32), **how) for _ in range(2))
+    x = torch.randn(32)
+    other.scale[:2] = q.scale[:2]
+    functional.linear(x, q)
+    q[4:] = other[4:]
+    assert decibels(functional.linear(x, q), values_of(q) @ x) > 120
+    assert decibels(q @ x, values_of(q) @ x) > 120
+
+
+def test_a_slice_within_a_block_is_a_copy():
+    q = fp8c.quantize(torch.randn(2, 32), "int8", (1, 16))
+    part, expected = q[:, 8:], values_of(q)[:, 8:]
+    q.copy_(fp8c.quantize(9 * torch.randn(2, 32), "int8", (1, 16)))
+    assert same_bits(values_of(part), expected)
+
+
 def everything(x, q, bias):
     again = fp8c.quantize(x, "int4", (1, 8), symmetric=False)
-    return functional.linear(x, q, bias) + x[:, :6], again, q.t()[8:], q.dequantize()
+    return functional.linear(x, q, bias) + x[:, :6], again, q.t(), q.dequantize()
 
 
 def check_everything(function, q, rows):
@@ -201,6 +219,12 @@ def test_torch_compile(q):
     function = traced(everything)
     for rows in 2, 3:  # The second makes the shapes dynamic.
         check_everything(function, q, rows)
+
+
+def test_torch_compile_returns_a_slice_of_an_input_only_as_a_copy(q):
+    assert are_equal(traced(lambda q: q[2:].clone())(q), q[2:])
+    with pytest.raises(NotImplementedError, match="clone it"):
+        traced(lambda q: q[2:])(q)
 
 
 def test_inductor():

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from models import MLP, decibels
+from models import MLP, decibels, tiny, token_ids
+from torch import nn
 
 import fp8c
 from fp8c import _compiler
@@ -21,6 +22,25 @@ def test_compile_takes_a_wire():
     assert [each["dtype"] for each in compiled.report()["collectives"]] == ["f16"]
     with pytest.raises(ValueError, match="unknown wire 'fp16'; did you mean 'f16'"):
         fp8c.compile(module, wire="fp16")
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("wire, limit", [("f16", 60), ("e4m3", 20)])
+def test_a_norms_sum_of_squares_stays_wide(wire, limit):
+    """It passes f16's range, and one token's dwarfs the others'."""
+    module = nn.Sequential(nn.Linear(16, 512, bias=False), nn.RMSNorm(512), nn.Linear(512, 8))
+    x = torch.randn(4, 16) * torch.tensor([[1], [1], [1], [1000]])
+    plan = {"0": "colwise", "2": "rowwise"}
+    compiled = fp8c.compile(module, recipe="none", mesh={"tp": 2}, plan=plan, wire=wire)
+    assert limit < decibels(compiled(x), module(x)) < 100
+
+
+@torch.no_grad()
+def test_a_split_vocabulary_sums_its_loss_wide():
+    model, ids = tiny("llama"), token_ids(2, 16)
+    options = {"recipe": "none", "mesh": {"tp": 2}, "plan": {"lm_head": "colwise"}}
+    loss = fp8c.compile(model, wire="e5m2", **options)(ids, labels=ids).loss
+    assert decibels(loss, model(ids, labels=ids).loss) > 100
 
 
 @pytest.mark.parametrize("count", [500, 66000], ids=["small", "large"])

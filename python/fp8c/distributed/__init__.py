@@ -114,6 +114,7 @@ def all_to_all_single(
         if quantized.is_among(input, output):
             inputs = quantized.split_rows(input, sent, link.size)
             outputs = quantized.split_rows(output, received, link.size)
+            outputs = quantized.with_blocks_of(inputs[0], outputs)
             return Transfer(runtime.Group.all_to_all, inputs, outputs)
 
         def run(ranks: runtime.Group, inputs: Any, outputs: Any, options: Any) -> None:

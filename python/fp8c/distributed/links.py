@@ -1,6 +1,7 @@
 """The runtime's group that stands behind a ProcessGroup, and the order of its calls."""
 
 import contextlib
+import functools
 import warnings
 import weakref
 from collections.abc import Callable
@@ -43,7 +44,6 @@ class Link:
         self._failure: BaseException | None = None
         self._worker = futures.ThreadPoolExecutor(1, "fp8c.distributed")
         self._latest: futures.Future[None] | None = None
-        self._streams: dict[torch.device, torch.cuda.Stream] = {}
 
     def run(self, job: _Job) -> None:
         """On the caller's thread, where Ctrl-C reaches it."""
@@ -55,11 +55,6 @@ class Link:
         self._reserve_meeting()
         self._latest = self._worker.submit(lambda: job(self._connect()))
         return self._latest
-
-    def side_stream(self, device: torch.device) -> torch.cuda.Stream:
-        if device not in self._streams:
-            self._streams[device] = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        return self._streams[device]
 
     def traffic(self) -> dict[str, tuple[int, int]]:
         self._drain()
@@ -86,8 +81,38 @@ class Link:
         return self._group
 
 
+class _GpuQueue:
+    """One order for all groups on a GPU, since concurrent NCCL communicators can deadlock."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._latest: list[futures.Future[None]] = []
+
+    def run(self, link: Link, job: _Job) -> None:
+        futures.wait(self._latest)
+        torch.cuda.current_stream(self.stream.device).wait_stream(self.stream)
+        link.run(job)
+
+    def queue(self, link: Link, job: _Job, tensors: list[torch.Tensor]) -> "futures.Future[None]":
+        self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
+        for tensor in tensors:
+            tensor.record_stream(self.stream)
+        earlier = self._latest
+
+        def in_turn(ranks: runtime.Group) -> None:
+            futures.wait(earlier)
+            torch.cuda.set_stream(self.stream)  # For good: the thread is the group's own.
+            job(ranks)
+
+        self._latest = [link.queue(in_turn)]
+        return self._latest[0]
+
+
+_queue_of = functools.cache(_GpuQueue)
+
+
 class Work(dist.Work):
-    """A collective on the group's own thread, and for CUDA tensors on its own stream."""
+    """A collective on the group's own thread, and for CUDA tensors on a side stream."""
 
     def __init__(
         self,
@@ -159,24 +184,23 @@ def submit(
         raise
 
     device = parts[0].tensors[0].device
-    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-    if stream and async_op:
-        callers, stream = stream, link.side_stream(device)
-        stream.wait_stream(callers)
-        for tensor in (each for part in parts for each in part.tensors if each.is_cuda):
-            tensor.record_stream(stream)
+    is_cuda = device.type == "cuda"
 
     def job(ranks: runtime.Group) -> None:
-        with _on(stream):
-            for part in parts:
-                part.run(
-                    ranks, runtime.Wire[wire or "none"], stream.cuda_stream if stream else None
-                )
+        stream = torch.cuda.current_stream(device).cuda_stream if is_cuda else None
+        for part in parts:
+            part.run(ranks, runtime.Wire[wire or "none"], stream)
 
-    if not async_op:
+    if async_op and is_cuda:
+        gpu, tensors = _queue_of(device), [x for part in parts for x in part.tensors if x.is_cuda]
+        return Work(gpu.queue(link, job, tensors), whole.outputs, gpu.stream)
+    if async_op:
+        return Work(link.queue(job), whole.outputs, None)
+    if is_cuda:
+        _queue_of(device).run(link, job)
+    else:
         link.run(job)
-        return None
-    return Work(link.queue(job), whole.outputs, stream)
+    return None
 
 
 def _on(stream: torch.cuda.Stream | None) -> contextlib.AbstractContextManager[Any]:

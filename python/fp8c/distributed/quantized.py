@@ -45,16 +45,19 @@ def split_rows(tensor: torch.Tensor, splits: list[int], ranks: int) -> list[torc
 
 def cut_like(whole: torch.Tensor, like: torch.Tensor, ranks: int) -> list[torch.Tensor]:
     """The pieces of `whole`, which joins or stacks a tensor such as `like` from each rank."""
-    (model,) = _all_quantized([like])
     runs = split_rows(whole, [], ranks)
     if whole.shape == (ranks, *like.shape):
         runs = [each[0] for each in runs]
-    pieces = _all_quantized(runs)
+    return with_blocks_of(like, runs)
+
+
+def with_blocks_of(like: torch.Tensor, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Renames equal blocks: one scale for all of a piece is one for so many rows of the whole."""
+    model, *pieces = _all_quantized([like, *outputs])
     _check_own_blocks(pieces)
-    # One scale for all of `like` is one for so many rows of the whole.
-    if _block_extents(pieces[0]) == _block_extents(model):
+    if all(_clip(each.block, each.shape) == _clip(model.block, each.shape) for each in pieces):
         return [derive(each, torch.detach, block=model.block) for each in pieces]
-    return runs
+    return outputs
 
 
 def _all_quantized(tensors: Sequence[torch.Tensor]) -> list[QuantizedTensor]:
@@ -72,13 +75,14 @@ def _check_own_blocks(outputs: list[QuantizedTensor]) -> None:
         )
 
 
-def _block_extents(x: QuantizedTensor) -> list[int]:
-    pairs = zip(x.block, x.shape, strict=True)
-    return [extent if size == WHOLE else min(size, extent) for size, extent in pairs]
+def _clip(block: Sequence[int], shape: Sequence[int]) -> tuple[int, list[int]]:
+    pairs = zip(block, shape, strict=False)
+    return len(block), [extent if size == WHOLE else min(size, extent) for size, extent in pairs]
 
 
 def _describe(x: QuantizedTensor) -> str:
     """All that gives the bytes their meaning, but the number of rows."""
     text = f"{x.format} with rows of {list(x.shape[1:])}, blocks of {x.block}"
     text += f", scales of {x.scale.dtype}" + ", zero points" * (x.zero_point is not None)
-    return text + f", packed along {x.packed_dim}" * (x.packed_dim is not None)
+    text += f", packed along {x.packed_dim}" * (x.packed_dim is not None)
+    return text + " with a half-filled last byte" * (x.packed_dim == 0 and len(x) % 2)

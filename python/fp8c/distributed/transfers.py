@@ -1,5 +1,6 @@
 """One call of the runtime's group, on PyTorch's tensors."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 from .._native import runtime, to_dlpack
+from ..quantized.programs import forget
 
 
 @dataclass
@@ -35,12 +37,20 @@ class Transfer:
                 raise ValueError("an output is expanded, so that its elements share memory")
 
     def run(self, group: runtime.Group, wire: runtime.Wire, stream: int | None) -> None:
-        inputs, outputs = list(map(_dense, self.inputs)), list(map(_dense, self.outputs))
+        try:
+            inputs, outputs = list(map(_dense, self.inputs)), list(map(_dense, self.outputs))
+            capsules = _capsules(inputs), _capsules(outputs)
+        except Exception as error:
+            # Otherwise the peers would pair this call with our next.
+            with contextlib.suppress(runtime.Error):
+                group.refuse(str(error))
+            raise
         options = runtime.CollectiveOptions(
             runtime.Wire.none if self.tag else wire, stream, self.tag
         )
-        self.collective(group, _capsules(inputs), _capsules(outputs), options)
+        self.collective(group, *capsules, options)
         for output, written in zip(self.outputs, outputs, strict=True):
+            forget(output)
             if written.data_ptr() != output.data_ptr():
                 with torch.inference_mode(output.is_inference()):
                     output.detach().copy_(written)

@@ -52,6 +52,9 @@ def copy_into(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = F
         raise ValueError("copy_ into a slice that cuts a block would change the rest of the block")
     for name, part in parts_of(target).items():
         part.copy_(getattr(source, name), non_blocking)
+    from . import programs  # It needs the importer, which needs this package.
+
+    programs.forget(target.qdata)
     return target
 
 

@@ -52,6 +52,11 @@ def mm(x: torch.Tensor, y: torch.Tensor) -> Any:
     return linear(x, t(y)) if isinstance(y, QuantizedTensor) else torch.mm(_values(x), y)
 
 
+@implements(aten.mv.default)
+def mv(x: torch.Tensor, y: torch.Tensor) -> Any:
+    return mm(x, y.unsqueeze(1)).squeeze(1)
+
+
 @implements(aten.bmm.default)
 def bmm(x: torch.Tensor, y: torch.Tensor) -> Any:
     if not isinstance(y, QuantizedTensor):

@@ -89,6 +89,13 @@ def run(op: Any, args: Sequence[Any], results: Sequence[torch.Tensor], weight: r
     )
 
 
+def forget(written: torch.Tensor) -> None:
+    """Drops any packed copy. Under inference_mode, nothing else would tell of the write."""
+    if type(written) is torch.Tensor:
+        with _lock:
+            _of_weights.pop(written.untyped_storage(), None)
+
+
 def _describe(argument: Any) -> Hashable:
     if isinstance(argument, torch.Tensor):
         return argument.shape, argument.dtype

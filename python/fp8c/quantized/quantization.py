@@ -19,7 +19,7 @@ _GROUP_SIZE = 32
 # As in lib/Quantize/Recipe.cpp. The asymmetric ones have groups, and the others a scale a row.
 _RECIPES: dict[str, dict[str, Any]] = {
     "fp8_weight": {"format": "e4m3", "symmetric": True},
-    "int8_weight": {"format": "int8", "symmetric": True, "eps": 2.0**-23},
+    "int8_weight": {"format": "int8", "symmetric": True},
     "uint8_weight": {"format": "uint8", "symmetric": False},
     "int4_weight": {"format": "uint4", "symmetric": False},
 }

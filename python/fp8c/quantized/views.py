@@ -1,5 +1,6 @@
 """Transposes, slices and reshapes. They move scales with their codes, and never round again."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,6 +44,21 @@ def permute(x: QuantizedTensor, order: Sequence[int]) -> QuantizedTensor:
     )
 
 
+@implements(aten.as_strided.default)
+def as_strided(
+    x: QuantizedTensor, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> QuantizedTensor:
+    """torch.compile remakes so an output that is a view of an input. It forgets a slice's start."""
+    for order in itertools.permutations(range(x.dim())):
+        layout = [x.shape[dim] for dim in order], [x.stride(dim) for dim in order]
+        if layout == (list(shape), list(strides)) and not offset:
+            return permute(x, order)
+    raise NotImplementedError(
+        "as_strided can only permute a QuantizedTensor; to return another view of an input from"
+        " torch.compile, clone it"
+    )
+
+
 @implements(aten.transpose.int)
 def transpose(x: QuantizedTensor, first: int, second: int) -> QuantizedTensor:
     order = list(range(x.dim()))
@@ -76,6 +92,8 @@ def take_slice(
     # A slice that starts or steps within blocks gets smaller ones, with their scales repeated.
     is_in_one_block = size == WHOLE or (count and start // size == (end - 1) // size)
     fine = size if is_in_one_block else 1 if step > 1 else math.gcd(int(start), size)
+    if fine != size:
+        codes = codes.clone()  # Its scales are a copy, which later writes would not reach.
 
     def slice_scales(scales: torch.Tensor) -> Any:
         if size == WHOLE:

@@ -33,12 +33,15 @@ func.func @sixteen_bits(%x: tensor<4xbf16>) {
 // CHECK-LABEL: @what_stays
 // CHECK-NOT: wire
 func.func @what_stays(%x: tensor<4xf32>, %ids: tensor<4xi32>, %codes: tensor<4xf8E5M2>, %loss: tensor<f32>,
-                      %given: tensor<1xf32>, %w: tensor<4xf32> {fp8.param = "w"}) {
+                      %rows: tensor<1x4xf32>, %given: tensor<1xf32>, %w: tensor<4xf32> {fp8.param = "w"}) {
   %0 = fp8.all_reduce max %x over "tp" : tensor<4xf32>
   %1 = fp8.all_reduce sum %ids over "tp" : tensor<4xi32>
   %2 = fp8.broadcast %codes over "tp" from 0 : tensor<4xf8E5M2>
   %3 = fp8.all_reduce sum %loss over "tp" : tensor<f32>
   %at_load = fp8.broadcast %w over "tp" from 0 : tensor<4xf32>
+
+  %sum = linalg.reduce { arith.addf } ins(%rows : tensor<1x4xf32>) outs(%given : tensor<1xf32>) dimensions = [1]
+  %statistic = fp8.all_reduce sum %sum over "tp" : tensor<1xf32>
 
   %amax = fp8.amax %x block [-1] : tensor<4xf32> -> tensor<1xf32>
   %s, %d = fp8.scale exact %amax for f8E4M3FN : tensor<1xf32>

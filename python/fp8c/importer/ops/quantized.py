@@ -105,4 +105,5 @@ def linear(b: Builder, x: Value, bias: Value | None, qdata: Value, *others: Any)
     """The compiler multiplies by the codes behind a layer's `fp8.dequantize`."""
     weight = dequantize(b, qdata, *others, x.dtype)  # type: ignore[call-arg]
     layer = qdata.layer or b.place.module or "linear"
-    return b.linear(layer, b.reshape(x, (1,) * (x.rank == 1) + x.shape), weight, bias)
+    y = b.linear(layer, b.reshape(x, (1,) * (x.rank == 1) + x.shape), weight, bias)
+    return b.reshape(y, y.shape[-x.rank :])
