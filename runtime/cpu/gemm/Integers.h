@@ -3,7 +3,7 @@
 // A panel holds 32 bits of each row together: four depths of 8-bit codes, or
 // eight of 4-bit codes. That is a bundle; a float format's is its step.
 //
-// A code is never converted. One logic operation masks it where it lies, and
+// In general one logic operation masks a code where it lies, and
 // adds the exponent that makes its lowest bit worth 1, which gives a power of
 // two plus the code. One subtraction then takes away that power and the zero
 // point together, exactly. Signed codes get their sign bit flipped on the way.
@@ -27,6 +27,16 @@ struct Int {
   static constexpr size_t bits = Bits;
 };
 
+/// Signed codes with no zero points. They have a decoder of their own, since on
+/// AVX2 the general one's logic operation takes two instructions.
+struct SymmetricInt8 : Int<8> {};
+
+/// What a bundle's decoder leaves its values to be multiplied by.
+template <typename F>
+constexpr float decoderGain = F::gain;
+template <>
+inline constexpr float decoderGain<SymmetricInt8> = 0x1p-24;
+
 template <typename F>
 concept Integer = requires { F::bits; };
 
@@ -42,7 +52,7 @@ constexpr size_t packedBytes(size_t depths) {
 constexpr size_t maxBundleDepth = 8;
 
 /// Decodes the bundles of one segment of a panel: to their values less their
-/// zero points, divided by `gain`.
+/// zero points, divided by `decoderGain`.
 template <typename F>
 struct BundleDecoder {
   static constexpr size_t steps = 1, bytes = stepBytes<F>;
@@ -93,6 +103,22 @@ private:
   Floats offsets[places];
 };
 
+/// Moves a code to the top of its 32 bits, and converts those.
+template <>
+struct BundleDecoder<SymmetricInt8> {
+  static constexpr size_t steps = 2, bytes = sizeof(Dwords);
+
+  BundleDecoder(Bytes /*zeroPoints*/, bool /*isSigned*/) {}
+  [[gnu::always_inline]] Step decode(const std::byte *bundle,
+                                     size_t step) const {
+    auto valueAt = [codes = load<Dwords>(bundle)](size_t depth) {
+      return convert<Floats>(
+          bitCast<Vector<int32_t>>(codes << (24 - 8 * depth) & 0xFF000000));
+    };
+    return {valueAt(2 * step), valueAt(2 * step + 1)};
+  }
+};
+
 /// Packs the low halves of bytes, by merging bundles of 8-bit codes in pairs.
 template <>
 [[gnu::noinline]] inline Floats
@@ -114,7 +140,10 @@ packPanel<Int<4>>(const Operand &matrix, size_t firstRow, Interval depths,
 
 /// Like withFormat, for any format.
 template <typename Body>
-void withRhsFormat(Format format, Body body) {
+void withRhsFormat(const Operand &matrix, Body body) {
+  Format format = matrix.format;
+  if (format == Format::Int8 && matrix.isSigned && !matrix.zeroPoints)
+    return body.template operator()<SymmetricInt8>();
   if (format == Format::Int8)
     return body.template operator()<Int<8>>();
   if (format == Format::Int4)

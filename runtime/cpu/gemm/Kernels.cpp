@@ -254,7 +254,7 @@ private:
 void multiply(const Product &product, Interval rows, Interval columns,
               std::byte *scratch) {
   Block block(product, rows, columns, *reinterpret_cast<Scratch *>(scratch));
-  withRhsFormat(product.rhs.format, [&]<typename F> { block.accumulate<F>(); });
+  withRhsFormat(product.rhs, [&]<typename F> { block.accumulate<F>(); });
   withFormat(product.resultFormat, [&]<typename F> {
     if constexpr (requires { &F::encode; })
       storeRows<F, maxPanels>(product, rows, columns, block.getSums());
@@ -263,7 +263,7 @@ void multiply(const Product &product, Interval rows, Interval columns,
 
 void pack(const Operand &matrix, Interval rows, PackedLayout layout,
           std::byte *packed) {
-  withRhsFormat(matrix.format, [&]<typename F> {
+  withRhsFormat(matrix, [&]<typename F> {
     for (size_t row = rows.begin; row < rows.begin + rows.size; row += width)
       store(packed + layout.factorsOffset + row * sizeof(float),
             packPanel<F>(matrix, row, {0, matrix.depth},

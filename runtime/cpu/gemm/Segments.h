@@ -45,9 +45,9 @@ template <typename F, typename Arithmetic>
 #pragma unroll
       for (size_t i = 0; i < Decoder::steps; ++i) {
         Step step = decoder.decode(codes + packedBytes<F>(at) * width, i);
-        Arithmetic::storeStep(
-            panel + (at + 2 * i) / Arithmetic::cellDepth,
-            {step.even * F::gain * scale, step.odd * F::gain * scale});
+        Arithmetic::storeStep(panel + (at + 2 * i) / Arithmetic::cellDepth,
+                              {step.even * decoderGain<F> * scale,
+                               step.odd * decoderGain<F> * scale});
       }
   }
 
@@ -208,7 +208,8 @@ template <typename F, size_t Rows, size_t LhsStride>
         Floats part = parts[row].even;
         if (Rows == 1)
           part += parts[row].odd;
-        sums[row] = __builtin_elementwise_fma(part * F::gain, scale, sums[row]);
+        sums[row] =
+            __builtin_elementwise_fma(part * decoderGain<F>, scale, sums[row]);
       }
     }
   }
