@@ -81,6 +81,44 @@ TEST_P(GemmTest, KeepsItsPlaceAmongBlocksAndStretches) {
     }
 }
 
+/// One row of f32 by codes whose rows are all `code`, with no zero points.
+Problem rowByFourBits(const std::vector<float> &row, fb::DType type, int code) {
+  constexpr size_t n = 37;
+  Matrix lhs{F32};
+  for (float value : row)
+    lhs.codes.push_back(encode(F32, value));
+  Matrix rhs{type, Codes(n * row.size(), static_cast<uint8_t>(code))};
+  return {1, n, row.size(), 1, lhs, rhs, /*packed=*/true};
+}
+
+TEST_P(GemmTest, MultipliesOneRowByFourBitsToItsDigits) {
+  for (fb::DType rhs : {I4, U4})
+    for (size_t block : {32, 64, 96, 0})
+      for (fb::DType lhs : {F32, F16, BF16}) {
+        Problem shape{1, upTo(140), 255 + upTo(5000), 1, {lhs}, {rhs}, true};
+        check(fillBlocks(shape, 0, block, /*exact=*/true));
+        // Far less than a sum of floats may lose.
+        check(fillBlocks(shape, 0, block, /*exact=*/false), 0x1p-21);
+      }
+}
+
+TEST_P(GemmTest, OverflowsNoSumOfDigits) {
+  // In turn: the largest integer, the lowest digits, and the highest.
+  for (float value : {0x1.FFFFFEp21F, 0x3E7F80p0F, 0x3F7F7Fp0F})
+    for (float sign : {1.0F, -1.0F})
+      for (auto [type, code] : {std::pair{U4, 15}, {I4, 7}, {I4, -8}})
+        check(rowByFourBits(std::vector(256, sign * value), type, code),
+              0x1p-21);
+}
+
+TEST_P(GemmTest, TakesRowsThatHaveNoDigits) {
+  for (float value : {0.0F, 0x1p-120F, 0x1p120F, INFINITY, NAN}) {
+    std::vector<float> row(300);
+    row[299] = value;
+    check(rowByFourBits(row, U4, 3));
+  }
+}
+
 TEST_P(GemmTest, DecodesEveryIntegerAtEveryPlace) {
   // Each row has one code at all places of a bundle, which lhs picks from.
   constexpr size_t k = 8;

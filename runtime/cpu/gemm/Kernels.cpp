@@ -12,8 +12,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "cpu/gemm/Kernels.h"
+#include "cpu/gemm/Digits.h"
 #include "cpu/gemm/Rows.h"
-#include "cpu/gemm/Segments.h"
 
 namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 namespace {
@@ -51,6 +51,7 @@ struct Scratch {
   /// Those of one stretch, where they are applied to each segment's sums.
   float lhsScales[maxRows][maxTileSegments];
   Floats rhsScales[maxTileSegments];
+  Run runs[streamDepth / runDepth];
   /// Indexed by panel, then by row.
   Floats sums[maxPanels * maxRows];
 };
@@ -171,6 +172,8 @@ private:
     for (size_t begin = 0; begin < lhs.depth; begin += stretch) {
       Interval depths{begin, min(stretch, lhs.depth - begin)};
       decodeRows<Fma>(lhs, rows, depths, true, scratch.lhs, stride);
+      bool hasDigits = suitsDigits(lhs, rhs) &&
+                       splitIntoRuns(scratch.lhs, depths.size, scratch.runs);
 
       size_t panel = 0;
       // Each member of a group has a run of panels to itself, so that it reads
@@ -179,10 +182,16 @@ private:
         size_t run = (panelCount - panel) / Count;
         for (size_t first = panel; first < panel + run; ++first) {
           Panels panels = fetchPanels<Rhs>(first, depths, Count, run);
-          if (hasSegments<Rhs>(rhs))
-            streamSegments<Rhs, Rows, stride>(
-                scratch.lhs, rhs, depths, segmentOf(rhs, stretchCells),
-                {panels, Count, columnOf(first), run, sumsOf(first)});
+          StreamGroup members{panels, Count, columnOf(first), run,
+                              sumsOf(first)};
+          if (hasDigits)
+            (rhs.isSigned ? streamRuns<true> : streamRuns<false>)(scratch.runs,
+                                                                  rhs, depths,
+                                                                  members);
+          else if (hasSegments<Rhs>(rhs))
+            streamSegments<Rhs, Rows, stride>(scratch.lhs, rhs, depths,
+                                              segmentOf(rhs, stretchCells),
+                                              members);
           else if constexpr (!Integer<Rhs>)
             streamTile<Rhs, Rows, Count, stride>(
                 scratch.lhs, panels, divideUp(depths.size, 2), begin > 0,
