@@ -13,13 +13,16 @@
 #ifndef FP8RT_CPU_GEMM_DIGITS_H
 #define FP8RT_CPU_GEMM_DIGITS_H
 
-#include "cpu/gemm/Segments.h"
+#include "cpu/gemm/Integers.h"
+#include "cpu/gemm/Tile.h"
 
 namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 
 /// The most depths whose products of a code and a digit fit 16 bits in pairs.
 constexpr size_t runDepth = 32;
 constexpr size_t digitCount = 3;
+constexpr size_t runBytes = packedBytes<Int<4>>(runDepth) * width;
+constexpr size_t runsAhead = 2048 / runBytes;
 
 /// A run's values are `unit` times integers in base 256, lowest digit first.
 struct Run {
@@ -96,9 +99,11 @@ template <bool IsSigned>
   for (size_t at = 0; at < runDepth; at += 4)
 #pragma unroll
     for (size_t part = 0; part < parts; ++part) {
+      size_t offset = (at / 8 * parts + part) * nativeBytes;
+      if (at % 8 == 0 && offset % cacheLine == 0)
+        prefetch(codes, runsAhead * runBytes + offset);
       auto bundle =
-          load<NativeDwords>(codes + (at / 8 * parts + part) * nativeBytes) ^
-          (IsSigned ? 0x88888888 : 0);
+          load<NativeDwords>(codes + offset) ^ (IsSigned ? 0x88888888 : 0);
 #pragma unroll
       for (size_t i = 0; i < digitCount; ++i) {
         NativeWords &sum = sums[part][i];
@@ -116,34 +121,26 @@ template <bool IsSigned>
   return convert<Floats>(load<Vector<int32_t>>(totals));
 }
 
-/// Like streamSegments, for one row.
+/// Adds `depths` of the panel at `firstRow` to `sums`. Its codes, scales and
+/// zero points are streams enough to keep memory busy.
 template <bool IsSigned>
-[[gnu::noinline]] void streamRuns(const Run *runs, Operand rhs, Interval depths,
-                                  StreamGroup group) {
-  constexpr size_t runBytes = packedBytes<Int<4>>(runDepth) * width;
-  for (size_t index = 0; index * runDepth < depths.size; ++index) {
-    const Run &run = runs[index];
-    size_t block = blockOf(rhs, depths.begin + index * runDepth);
-    for (size_t member = 0; member < group.count; ++member) {
-      size_t panel = member * group.gap;
-      PanelScales scales(rhs, group.firstRow + panel * width, block);
-      scales.prefetchAt(blocksAhead * bandRows);
-      const std::byte *codes =
-          group.panels.codes + member * group.panels.stride + index * runBytes;
-      for (size_t byte = 0; byte < runBytes; byte += cacheLine)
-        prefetch(codes, segmentPrefetchBytes + byte);
-
-      Floats zeros =
-          IsSigned
-              ? convert<Floats>(bitCast<Vector<int8_t>>(scales.zeroPoints())) +
-                    8
-              : convert<Floats>(scales.zeroPoints());
-      Floats sum = __builtin_elementwise_fma(zeros, Floats(-run.sumOfIntegers),
-                                             multiplyRun<IsSigned>(run, codes));
-      group.sums[panel] = __builtin_elementwise_fma(
-          sum * run.unit, scales.ofBlock(), group.sums[panel]);
-    }
+[[gnu::noinline]] void streamRuns(const Run *run, Operand rhs, size_t firstRow,
+                                  Interval depths, const std::byte *codes,
+                                  Floats *sums) {
+  Floats total = *sums;
+  for (size_t at = 0; at < depths.size;
+       at += runDepth, codes += runBytes, ++run) {
+    PanelScales scales(rhs, firstRow, blockOf(rhs, depths.begin + at));
+    scales.prefetchAt(runsAhead * bandRows);
+    Bytes zeros = scales.zeroPoints();
+    Floats offsets = IsSigned
+                         ? convert<Floats>(bitCast<Vector<int8_t>>(zeros)) + 8
+                         : convert<Floats>(zeros);
+    Floats sum = __builtin_elementwise_fma(offsets, Floats(-run->sumOfIntegers),
+                                           multiplyRun<IsSigned>(*run, codes));
+    total = __builtin_elementwise_fma(sum * run->unit, scales.ofBlock(), total);
   }
+  *sums = total;
 }
 
 } // namespace fp8::rt::gemm::FP8_GEMM_VARIANT

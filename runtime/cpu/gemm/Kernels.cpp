@@ -14,6 +14,7 @@
 #include "cpu/gemm/Kernels.h"
 #include "cpu/gemm/Digits.h"
 #include "cpu/gemm/Rows.h"
+#include "cpu/gemm/Segments.h"
 
 namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 namespace {
@@ -172,8 +173,16 @@ private:
     for (size_t begin = 0; begin < lhs.depth; begin += stretch) {
       Interval depths{begin, min(stretch, lhs.depth - begin)};
       decodeRows<Fma>(lhs, rows, depths, true, scratch.lhs, stride);
-      bool hasDigits = suitsDigits(lhs, rhs) &&
-                       splitIntoRuns(scratch.lhs, depths.size, scratch.runs);
+      if (suitsDigits(lhs, rhs) &&
+          splitIntoRuns(scratch.lhs, depths.size, scratch.runs)) {
+        for (size_t panel = 0; panel < panelCount; ++panel)
+          (rhs.isSigned
+               ? streamRuns<true>
+               : streamRuns<false>)(scratch.runs, rhs, columnOf(panel), depths,
+                                    fetchPanels<Rhs>(panel, depths).codes,
+                                    sumsOf(panel));
+        continue;
+      }
 
       size_t panel = 0;
       // Each member of a group has a run of panels to itself, so that it reads
@@ -182,16 +191,10 @@ private:
         size_t run = (panelCount - panel) / Count;
         for (size_t first = panel; first < panel + run; ++first) {
           Panels panels = fetchPanels<Rhs>(first, depths, Count, run);
-          StreamGroup members{panels, Count, columnOf(first), run,
-                              sumsOf(first)};
-          if (hasDigits)
-            (rhs.isSigned ? streamRuns<true> : streamRuns<false>)(scratch.runs,
-                                                                  rhs, depths,
-                                                                  members);
-          else if (hasSegments<Rhs>(rhs))
-            streamSegments<Rhs, Rows, stride>(scratch.lhs, rhs, depths,
-                                              segmentOf(rhs, stretchCells),
-                                              members);
+          if (hasSegments<Rhs>(rhs))
+            streamSegments<Rhs, Rows, stride>(
+                scratch.lhs, rhs, depths, segmentOf(rhs, stretchCells),
+                {panels, Count, columnOf(first), run, sumsOf(first)});
           else if constexpr (!Integer<Rhs>)
             streamTile<Rhs, Rows, Count, stride>(
                 scratch.lhs, panels, divideUp(depths.size, 2), begin > 0,

@@ -160,15 +160,13 @@ struct StreamGroup {
   Floats *sums;
 };
 
-/// How far ahead of a member its codes and its scales are fetched.
-constexpr size_t segmentPrefetchBytes = 1024, blocksAhead = 4;
-
 /// Like streamTile, but adds each segment to the sums by itself, scaled.
 template <typename F, size_t Rows, size_t LhsStride>
 [[gnu::noinline]] void streamSegments(const Cell *lhs, Operand rhs,
                                       Interval depths, size_t segment,
                                       StreamGroup group) {
   using Decoder = BundleDecoder<F>;
+  constexpr size_t prefetchDistance = 1024, blocksAhead = 4;
 
   for (size_t begin = 0; begin < depths.size; begin += segment) {
     size_t end = min(begin + segment, depths.size);
@@ -188,7 +186,7 @@ template <typename F, size_t Rows, size_t LhsStride>
       for (size_t at = begin; at < end; at += 2 * Decoder::steps) {
         const std::byte *bundle = codes + packedBytes<F>(at) * width;
         for (size_t byte = 0; byte < Decoder::bytes; byte += cacheLine)
-          prefetch(bundle, segmentPrefetchBytes + byte);
+          prefetch(bundle, prefetchDistance + byte);
 #pragma unroll
         for (size_t i = 0; i < Decoder::steps; ++i) {
           Step step = decoder.decode(bundle, i);
