@@ -67,9 +67,9 @@ TEST_P(GemmTest, HandlesEveryEdgeOfABlock) {
 }
 
 TEST_P(GemmTest, KeepsItsPlaceAmongBlocksAndStretches) {
-  constexpr std::array<size_t, 3> shapes[] = {{277, 37, 263}, {7, 541, 131},
-                                              {7, 19, 2053},  {1, 1103, 67},
-                                              {1, 131, 4111}, {6, 35, 8209}};
+  constexpr std::array<size_t, 3> shapes[] = {{277, 37, 263},  {7, 541, 131},
+                                              {7, 19, 2053},   {1, 1103, 67},
+                                              {1, 131, 16411}, {6, 35, 8209}};
   for (auto [m, n, k] : shapes)
     for (size_t block : {32, 96, 128}) {
       for (fb::DType rhs : {I8, U4})

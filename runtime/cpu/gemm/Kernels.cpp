@@ -29,6 +29,8 @@ constexpr size_t stretchCells = FP8_GEMM_REGISTER_BYTES == 32 ? 192 : 128;
 constexpr size_t maxStreamRows = 6;
 constexpr size_t maxStreamPanels = 4;
 constexpr size_t streamDepth = 4096;
+/// A lone stream of codes is slow to start, so its stretches are longer.
+constexpr size_t digitsDepth = 4 * streamDepth;
 
 /// As many as leave a third of a tile's registers for decoding.
 constexpr size_t streamPanels(size_t rows) {
@@ -52,12 +54,13 @@ struct Scratch {
   /// Those of one stretch, where they are applied to each segment's sums.
   float lhsScales[maxRows][maxTileSegments];
   Floats rhsScales[maxTileSegments];
-  Run runs[streamDepth / runDepth];
+  Run runs[digitsDepth / runDepth];
   /// Indexed by panel, then by row.
   Floats sums[maxPanels * maxRows];
 };
 static_assert(maxStreamRows * strideFor(streamDepth) * sizeof(Cell) <=
               sizeof(Scratch::lhs));
+static_assert(digitsDepth * sizeof(Cell) <= sizeof(Scratch::lhs));
 static_assert(maxRows % tileRows == 0);
 static_assert(!FP8_GEMM_BF16_DOT ||
               2 * stretchCells <= minTileSegment * maxTileSegments);
@@ -167,6 +170,8 @@ private:
     size_t stretch = isPacked()
                          ? streamDepth
                          : sizeof(Scratch::panel) / width / elementBytes<Rhs>;
+    if (suitsDigits(lhs, rhs))
+      stretch = digitsDepth;
     if (hasSegments<Rhs>(rhs))
       clearSums();
 
