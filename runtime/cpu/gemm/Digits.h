@@ -127,18 +127,26 @@ template <bool IsSigned>
 [[gnu::noinline]] void streamRuns(const Run *run, Operand rhs, size_t firstRow,
                                   Interval depths, const std::byte *codes,
                                   Floats *sums) {
+  size_t block = blockOf(rhs, depths.begin),
+         blockDepth = rhs.scaleLayout.blockDepth;
+  // Without blocks this is 0, which no later depth equals.
+  size_t blockEnd = (block + 1) * blockDepth;
+  PanelScales scales(rhs, firstRow, block);
   Floats total = *sums;
-  for (size_t at = 0; at < depths.size;
-       at += runDepth, codes += runBytes, ++run) {
-    PanelScales scales(rhs, firstRow, blockOf(rhs, depths.begin + at));
+  for (size_t at = depths.begin; at < depths.begin + depths.size;
+       codes += runBytes, ++run) {
     scales.prefetchAt(runsAhead * bandRows);
+    Floats sum = multiplyRun<IsSigned>(*run, codes);
     Bytes zeros = scales.zeroPoints();
     Floats offsets = IsSigned
                          ? convert<Floats>(bitCast<Vector<int8_t>>(zeros)) + 8
                          : convert<Floats>(zeros);
-    Floats sum = __builtin_elementwise_fma(offsets, Floats(-run->sumOfIntegers),
-                                           multiplyRun<IsSigned>(*run, codes));
+    sum = __builtin_elementwise_fma(offsets, Floats(-run->sumOfIntegers), sum);
     total = __builtin_elementwise_fma(sum * run->unit, scales.ofBlock(), total);
+    if ((at += runDepth) == blockEnd) {
+      blockEnd += blockDepth;
+      scales.advance();
+    }
   }
   *sums = total;
 }
