@@ -51,7 +51,7 @@ def _recording(is_on: bool) -> Any:
     return torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.PreDispatch, not is_on)
 
 
-class _RecordParts(TorchDispatchMode):
+class _RecordParts(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with _recording(True):
             if QuantizedTensor in types:

@@ -141,7 +141,7 @@ def _choose_layers(module: torch.nn.Module, skip: str | Collection[str]) -> list
         if not (matches := {layers[path] for path in layers if fnmatchcase(path, glob)}):
             raise ValueError(f"skip: '{glob}' matches no linear layer")
         skipped |= matches
-    chosen = {}
+    chosen: dict[Any, Any] = {}
     for path, layer in layers.items():
         if layer in skipped or isinstance(layer.weight, QuantizedTensor):
             continue

@@ -58,9 +58,8 @@ class QuantizedTensor(torch.Tensor):
     shares_blocks = False
     """Whether it is a slice whose scales or bytes also serve elements outside it."""
 
-    @staticmethod
     def __new__(
-        cls: Any,
+        cls,
         qdata: torch.Tensor,
         scale: torch.Tensor,
         zero_point: torch.Tensor | None,
@@ -161,7 +160,7 @@ def derive(
     parts = {name: change(each) for name, each in parts_of(x).items() if name not in changed}
     kept = {"format": x.format, "block": x.block, "packed_dim": x.packed_dim, "zero_point": None}
     layout = {"dtype": x.dtype, "shape": x.shape, "strides": x.stride()}
-    return QuantizedTensor(**(kept | layout | parts | changed))  # type: ignore[arg-type]
+    return QuantizedTensor(**(kept | layout | parts | changed))
 
 
 def _check_parts(x: QuantizedTensor) -> None:

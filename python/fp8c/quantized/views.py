@@ -138,7 +138,7 @@ def select(x: QuantizedTensor, dim: int, index: int) -> QuantizedTensor:
 
 @implements(aten.split.Tensor, aten.split_with_sizes.default)
 def split(x: QuantizedTensor, sizes: Any, dim: int = 0) -> list[QuantizedTensor]:
-    pieces = torch.empty(x.shape, device="meta").split(sizes, dim)
+    pieces = torch.split(torch.empty(x.shape, device="meta"), sizes, dim)
     ends = [sum(each.shape[dim] for each in pieces[:count]) for count in range(len(pieces) + 1)]
     return [take_slice(x, dim, start, end) for start, end in zip(ends, ends[1:], strict=False)]
 
