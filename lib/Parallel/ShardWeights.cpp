@@ -109,6 +109,8 @@ private:
   }
 
   /// What shards of `dim` must be multiples of, so that they cut no block.
+  /// Past the gather, a product names those of its backward pass, so a program
+  /// that only evaluates gets the same shards.
   int64_t findGranule(Value weight, unsigned dim) const {
     int64_t granule = 1;
     for (OpOperand &use : weight.getUses()) {
@@ -123,7 +125,8 @@ private:
         continue;
       granule = std::lcm(granule, rule->factors[factor].granule);
       for (auto [next, landing] : llvm::enumerate(rule->results.front())) {
-        if (landing.factor != factor || !weights.contains(user->getResult(0)))
+        if (landing.factor != factor ||
+            !(isa<ReshardOp>(user) || weights.contains(user->getResult(0))))
           continue;
         if (isa<AmaxOp>(user) && landing.unit < getShape(weight)[dim])
           granule = std::lcm(granule, landing.unit);

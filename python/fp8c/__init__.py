@@ -4,7 +4,7 @@ model = fp8c.compile(module, recipe="rowwise", mesh={"tp": 2})
 y = model(x)
 """
 
-from . import distributed
+from . import _dtensor, distributed  # noqa: F401 (The first registers ops.)
 from ._compiler import CompileError
 from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -42,6 +42,8 @@ def sensitivity(
         whole(*args, **kwargs)
         layers = [x for x in whole.report()["layers"] if x["recipe"] not in ("none", "custom")]
         del whole
+        if not layers:
+            raise ValueError("no layer to rank: each is skipped, or is quantized already")
 
         costs = {}
         for layer in tqdm(layers, "fp8c: sensitivity", leave=False, disable=None):
@@ -82,12 +84,13 @@ def _call_with(
             compiled = compile(part, recipe=f"none,{within}={recipe}", group_size=group_size)
             setattr(parts[parent], name, compiled)
             try:
-                outputs = module(*args, **kwargs)
+                # Its parent may use its weight without calling it, or call its other methods.
+                with suppress(AttributeError):
+                    outputs = module(*args, **kwargs)
+                    if part in last_entries:
+                        return outputs
             finally:
                 setattr(parts[parent], name, part)
-            # Its parent may have used its weight without calling it.
-            if part in last_entries:
-                return outputs
         path = parent
     return compile(module, recipe=f"none,{layer}={recipe}", group_size=group_size)(*args, **kwargs)
 

@@ -6,7 +6,7 @@ import torch.distributed as dist
 from models import MLP, decibels
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Replicate, Shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
 import fp8c
 
@@ -32,6 +32,22 @@ def slices_as_local_shards(mesh, dtype):
         assert y.dtype == dtype and decibels(y, expected) > 40
 
 
+def shards_are_gathered(mesh):
+    for recipe in "int8_weight", "int4_weight":
+        torch.manual_seed(0)
+        pair = nn.Sequential(nn.Linear(64, 128), nn.Linear(128, 64))
+        fp8c.quantize_(pair, recipe)
+        x, wholes = torch.randn(512, 64), [layer.weight.dequantize() for layer in pair]
+        expected = pair(x)
+        for dim, (layer, placement) in enumerate(zip(pair, [Shard(0), Replicate()], strict=True)):
+            keep_slice(layer, mesh, dim)
+            layer.bias = nn.Parameter(distribute_tensor(layer.bias, mesh, [placement]))
+            assert layer.weight.full_tensor().dequantize().equal(wholes[dim])
+        with torch.inference_mode():
+            y = pair(distribute_tensor(x, mesh, [Shard(0)]))
+            assert decibels(y.full_tensor(), expected) > 120
+
+
 def compiled_over_processes(rank):
     torch.manual_seed(0)
     module = MLP(48)
@@ -52,6 +68,7 @@ if __name__ == "__main__":
             whole = init_device_mesh("cpu", (4 // tp, tp), mesh_dim_names=("dp", "tp"))
             for each in torch.float32, torch.bfloat16, torch.float16:
                 slices_as_local_shards(whole["tp"], each)
+        shards_are_gathered(whole["tp"])
         compiled_over_processes(dist.get_rank())
     dist.barrier()
     dist.destroy_process_group()

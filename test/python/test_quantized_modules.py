@@ -65,6 +65,13 @@ def test_tiny_weights_are_not_flushed(recipe):
     assert decibels(fp8c.compile(plain, recipe=recipe)(x), swapped) > 120
 
 
+def test_swapped_weights_differ_by_layer():
+    module = MLP(40)
+    fp8c.quantize_(module, "int8_weight,d*=int4_weight", group_size=8)
+    forms = [(each.weight.format, each.weight.block) for each in (module.up, module.down)]
+    assert forms == [("int8", (1, -1)), ("uint4", (1, 8))]
+
+
 @torch.no_grad()
 @pytest.mark.parametrize(("recipe", "bits"), [("int8_weight", 8), ("int4_weight", 5.25)])
 def test_compiled_weights_stay_narrow(recipe, bits, target):

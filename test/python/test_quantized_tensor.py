@@ -86,6 +86,15 @@ def test_kernels_read_views(q):
     assert decibels(functional.linear(x, view), expected @ x) > 120
 
 
+@pytest.mark.parametrize("dim", [0, -1])
+def test_cat(q, how, dim):
+    other = fp8c.quantize(torch.randn(6, 32), **how)
+    expected = torch.cat([values_of(q), values_of(other)], dim)
+    assert same_bits(values_of(torch.cat([q, other], dim)), expected)
+    with pytest.raises(NotImplementedError, match="differ in shape"):
+        torch.cat([q, other[:2]])
+
+
 def test_conversions(q):
     half = q.to(torch.bfloat16)
     assert half.dtype == torch.bfloat16 and half.scale.dtype == torch.float32

@@ -60,3 +60,14 @@ def test_a_language_model_with_a_tied_head():
         name: cost(model, ids, f"{name}.weight", transposed=name != "lm_head")
         for name in ["lm_head", "transformer.h.0.mlp.c_fc", "transformer.h.0.mlp.c_proj"]
     }
+
+
+def test_a_parent_that_calls_other_methods_of_a_layer():
+    module = torch.nn.TransformerEncoderLayer(32, 2, 64, 0.0, batch_first=True)
+    costs = fp8c.sensitivity(module, torch.randn(2, 4, 32), recipe="int8_weight")
+    assert len(costs) == 4 and all(40 < each < 90 for each in costs.values())
+
+
+def test_nothing_to_rank():
+    with pytest.raises(ValueError, match="no layer to rank"):
+        fp8c.sensitivity(torch.nn.Linear(4, 4), torch.ones(1, 4), recipe="none")

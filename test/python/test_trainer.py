@@ -226,3 +226,17 @@ def test_mixed_precision_casts_inputs_and_keeps_masters():
     twins.check_weights(limit=25)
     gathers = [each for each in twins.trainer.report()["collectives"] if each["op"] == "all_gather"]
     assert {each["dtype"] for each in gathers} == {"bf16"}
+
+
+@pytest.mark.parametrize("mesh", [{"dp": 2}, {"dp": 3}, {"dp": 2, "tp": 2}], ids=str)
+@pytest.mark.parametrize(("recipe", "width"), [("mxfp8", 96), ("mxfp8", 200), ("blockwise", 300)])
+def test_evaluating_shares_weights_that_are_cut_between_blocks(recipe, width, mesh):
+    layers = [torch.nn.Linear(width, width) for _ in range(3)]
+    module, x = torch.nn.Sequential(*layers), torch.randn(6, width)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    trainer = fp8c.Trainer(
+        module, optimizer, lambda m, x: m(x).square().mean(), recipe=recipe, mesh=mesh
+    )
+    before = trainer.evaluate(x).item()
+    assert trainer.step(x).item() == pytest.approx(before, rel=1e-5)
+    assert trainer.evaluate(x).item() < before

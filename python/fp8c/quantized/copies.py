@@ -1,9 +1,11 @@
 """Copies of a quantized tensor, to another device, another dtype or another tensor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from .formats import WHOLE
 from .tensor import FUNCTIONS, QuantizedTensor, derive, implements, parts_of, unsupported
 
 aten = torch.ops.aten
@@ -56,6 +58,23 @@ def copy_into(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = F
 
     programs.forget(target.qdata)
     return target
+
+
+@implements(aten.cat.default)
+def cat(pieces: Sequence[Any], dim: int = 0) -> QuantizedTensor:
+    """Joins tensors of one form, whose blocks and bytes end where they do."""
+    if not all(isinstance(each, QuantizedTensor) for each in pieces):
+        raise unsupported("aten.cat with a plain tensor")
+    first, dim = pieces[0], range(pieces[0].dim())[dim]
+    if any(_form(each) != _form(first) for each in pieces):
+        raise unsupported("aten.cat of tensors that differ in shape, format or blocks")
+    extent, block = first.shape[dim], list(first.block)
+    block[dim] = max(1, extent if block[dim] == WHOLE else min(extent, block[dim]))
+    if extent % block[dim] or (dim == first.packed_dim and extent % 2):
+        raise unsupported("aten.cat after a short block or half a byte")
+    parts = {name: torch.cat([getattr(x, name) for x in pieces], dim) for name in parts_of(first)}
+    shape = [size * len(pieces) if at == dim else size for at, size in enumerate(first.shape)]
+    return derive(first, torch.detach, **parts, shape=shape, block=block, strides=None)
 
 
 def _form(x: QuantizedTensor) -> str:

@@ -84,14 +84,15 @@ def _check_tensor(tensor: Any) -> None:
 
 def quantize_(
     module: torch.nn.Module,
-    recipe: str,
+    recipe: str | Mapping[str, str],
     *,
     skip: str | Collection[str] = (),
     group_size: int | None = None,
 ) -> None:
     """Replaces the weight of each linear layer by a frozen `QuantizedTensor`.
 
-    recipe: "fp8_weight", "int8_weight", "uint8_weight" or "int4_weight".
+    recipe: "fp8_weight", "int8_weight", "uint8_weight" or "int4_weight"; then any overrides by
+        layer, as in `compile`.
     skip: globs of layers to leave as they are. Those that are quantized already are left too.
     group_size: for the last two recipes, how many input features share a scale; by default, 32.
 
@@ -99,21 +100,20 @@ def quantize_(
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"fp8c.quantize_ takes a torch.nn.Module, not a {type(module).__name__}")
-    if not isinstance(recipe, str) or recipe not in _RECIPES:
-        raise ValueError(f"quantize_ takes the recipes {', '.join(_RECIPES)}, not {recipe!r}")
-    how = _RECIPES[recipe]
-    if group_size is not None and how["symmetric"]:
-        raise ValueError(f"{recipe} has a scale for each row, and takes no group_size")
     if group_size is not None and (type(group_size) is not int or group_size < 1):
         raise ValueError(f"group_size={group_size!r}: expected a positive integer")
-    block = 1, WHOLE if how["symmetric"] else group_size or _GROUP_SIZE
+    original = module.original if isinstance(module, StandIn) else module
+    chosen = _choose_recipes(original, Options.parse({"recipe": recipe, "skip": skip}))
+    if group_size and chosen and all(_RECIPES[each]["symmetric"] for each in chosen.values()):
+        raise ValueError(f"{recipe} has a scale for each row, and takes no group_size")
 
-    layers = _choose_layers(module.original if isinstance(module, StandIn) else module, skip)
-    users: dict[tuple[int, bool], list[Any]] = {}
-    for layer in layers:
-        users.setdefault((id(layer.weight), _is_transposed(layer)), []).append(layer)
+    users: dict[tuple[int, bool, str], list[Any]] = {}
+    for layer, name in chosen.items():
+        users.setdefault((id(layer.weight), _is_transposed(layer), name), []).append(layer)
     # One at a time, so that each wide weight is freed before the next one's codes are made.
-    for (_, is_transposed), tied in users.items():
+    for (_, is_transposed, name), tied in users.items():
+        how = _RECIPES[name]
+        block = 1, WHOLE if how["symmetric"] else group_size or _GROUP_SIZE
         wide = tied[0].weight.detach()
         narrow = quantize(wide.t() if is_transposed else wide, block=block, **how)
         weight = torch.nn.Parameter(narrow.t() if is_transposed else narrow, requires_grad=False)
@@ -127,7 +127,7 @@ def _is_transposed(layer: torch.nn.Module) -> bool:
     return kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
 
 
-def _choose_layers(module: torch.nn.Module, skip: str | Collection[str]) -> list[Any]:
+def _choose_recipes(module: torch.nn.Module, options: Options) -> dict[Any, str]:
     """Checks them all first, so that an error leaves the module as it was."""
     layers: Mapping[str, Any] = {
         path: each
@@ -136,19 +136,27 @@ def _choose_layers(module: torch.nn.Module, skip: str | Collection[str]) -> list
     }
     if not layers:
         raise ValueError(f"{type(module).__name__} has no linear layer")
-    skipped = set()
-    for glob in filter(None, Options.parse({"skip": skip}).skip.split(",")):
-        if not (matches := {layers[path] for path in layers if fnmatchcase(path, glob)}):
-            raise ValueError(f"skip: '{glob}' matches no linear layer")
-        skipped |= matches
-    chosen: dict[Any, Any] = {}
+    default, *overrides = options.recipe.split(",")
+    rules = [("recipe", *each.rsplit("=", 1)) for each in overrides]
+    rules += [("skip", glob, "none") for glob in filter(None, options.skip.split(","))]
+    recipes = dict.fromkeys(layers.values(), default)
+    for option, glob, name in rules:
+        if not (matches := [layers[path] for path in layers if fnmatchcase(path, glob)]):
+            raise ValueError(f"{option}: '{glob}' matches no linear layer")
+        recipes |= dict.fromkeys(matches, name)
+
+    chosen = {}
     for path, layer in layers.items():
-        if layer in skipped or isinstance(layer.weight, QuantizedTensor):
+        if recipes[layer] not in (*_RECIPES, "none"):
+            raise ValueError(
+                f"quantize_ takes the recipes {', '.join(_RECIPES)}, not {recipes[layer]!r}"
+            )
+        if recipes[layer] == "none" or isinstance(layer.weight, QuantizedTensor):
             continue
         if type(layer.weight) is not torch.nn.Parameter or layer.weight.dtype not in WIDE_TYPES:
             raise TypeError(
                 f"the weight of '{path}' is no plain parameter of float32, bfloat16 or float16;"
                 " leave it out with skip="
             )
-        chosen[layer] = None
-    return list(chosen)
+        chosen[layer] = recipes[layer]
+    return chosen

@@ -103,6 +103,12 @@ class QuantizedTensor(torch.Tensor):
         names = ["qdata", "scale"] + ["zero_point"] * (self.zero_point is not None)
         return names, (self.format, self.block, self.dtype, self.packed_dim)
 
+    def _stable_hash_for_caching(self) -> str:
+        """What torch.compile's cache tells such tensors apart by."""
+        tensors = self, *parts_of(self).values()
+        layouts = [(x.shape, x.stride(), x.storage_offset(), x.dtype, x.device) for x in tensors]
+        return repr((layouts, self.requires_grad, self.__tensor_flatten__()))
+
     @staticmethod
     def __tensor_unflatten__(
         parts: Mapping[str, torch.Tensor],
