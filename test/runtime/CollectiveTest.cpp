@@ -259,8 +259,8 @@ TEST_P(Collective, GivesTheBitsOfThreadsOnTheHost) {
 TEST_P(Collective, OtherReductionsAndTypes) {
   onPeers(3, [&](Peer &peer) {
     int rank = peer.group.rank();
-    auto reduce = [&]<typename T>(std::vector<T> values, fp8rt_dtype dtype,
-                                  fp8rt_reduction how,
+    auto reduce = [&]<typename T>(const std::vector<T> &values,
+                                  fp8rt_dtype dtype, fp8rt_reduction how,
                                   fp8rt_wire wire = FP8RT_WIRE_E5M2) {
       Tensor tensor = peer.make(values, dtype);
       peer.group.allReduce(tensor, how, {wire});

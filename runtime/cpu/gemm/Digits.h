@@ -143,7 +143,8 @@ template <bool IsSigned>
                          : convert<Floats>(zeros);
     sum = __builtin_elementwise_fma(offsets, Floats(-run->sumOfIntegers), sum);
     total = __builtin_elementwise_fma(sum * run->unit, scales.ofBlock(), total);
-    if ((at += runDepth) == blockEnd) {
+    at += runDepth;
+    if (at == blockEnd) {
       blockEnd += blockDepth;
       scales.advance();
     }
