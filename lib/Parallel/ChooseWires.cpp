@@ -19,13 +19,17 @@ bool makesScales(Operation *op) {
   return isa<AmaxOp, ScaleOp, AffineScaleOp>(op);
 }
 
-/// A sum over a tensor, such as a norm's or a softmax's, rather than a matrix
-/// product, no operand of which spans all loops.
+/// A sum along a tensor's features, as in a norm or a softmax. No operand of a
+/// matrix product spans all loops.
 bool makesStatistics(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
-  return structured && structured.getNumReductionLoops() > 0 &&
+  return structured &&
          llvm::any_of(structured.getDpsInputOperands(), [&](OpOperand *input) {
-           return structured.getMatchingIndexingMap(input).isPermutation();
+           AffineMap map = structured.getMatchingIndexingMap(input);
+           return map.isPermutation() && map.getNumResults() > 0 &&
+                  linalg::isReductionIterator(
+                      structured.getIteratorTypesArray()[map.getDimPosition(
+                          map.getNumResults() - 1)]);
          });
 }
 
@@ -76,15 +80,16 @@ DenseSet<Value> findScales(func::FuncOp func) {
   return scales;
 }
 
-/// The wire for floats of `type`, if `wanted` is asked for.
+/// The wire for floats of `type`, if `wanted` is asked for, which may be none.
 Wire fitWire(Type type, Wire wanted, bool isSum) {
   if (!isa<FloatType>(type))
     return Wire::None;
-  if (type.getIntOrFloatBitWidth() >
-      getWireType(type.getContext(), wanted).getWidth())
+  if (wanted != Wire::None &&
+      type.getIntOrFloatBitWidth() >
+          getWireType(type.getContext(), wanted).getWidth())
     return wanted;
   // NCCL's own sum would round at each hop.
-  if (isSum)
+  if (isSum && (type.isF16() || type.isBF16()))
     return type.isF16() ? Wire::F16 : Wire::BF16;
   return Wire::None;
 }
@@ -92,15 +97,17 @@ Wire fitWire(Type type, Wire wanted, bool isSum) {
 void chooseWires(func::FuncOp func, Wire wanted) {
   DenseSet<Value> scales = findScales(func), frozen = findFrozenValues(func);
   // A scalar, such as a loss or a count, would lose digits and save nothing.
-  auto staysWide = [&](Value result) {
-    return scales.contains(result) || frozen.contains(result) ||
-           getShape(result).empty();
+  auto isLeftAlone = [&](Value result) {
+    return frozen.contains(result) || getShape(result).empty();
   };
+  auto isScale = [&](Value result) { return scales.contains(result); };
   auto choose = [&](auto op, bool isSum) {
     if (op.getWire() == Wire::None &&
-        llvm::none_of(op->getResults(), staysWide))
+        llvm::none_of(op->getResults(), isLeftAlone))
       op.setWire(
-          fitWire(getElementTypeOrSelf(op->getResult(0)), wanted, isSum));
+          fitWire(getElementTypeOrSelf(op->getResult(0)),
+                  llvm::any_of(op->getResults(), isScale) ? Wire::None : wanted,
+                  isSum));
   };
   for (Operation &op : func.front())
     TypeSwitch<Operation *>(&op)

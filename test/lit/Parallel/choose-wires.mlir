@@ -30,6 +30,14 @@ func.func @sixteen_bits(%x: tensor<4xbf16>) {
   return
 }
 
+// CHECK-LABEL: @a_narrow_statistic_is_still_summed_in_f32
+// CHECK: fp8.all_reduce sum %{{.*}} over "tp" wire bf16
+func.func @a_narrow_statistic_is_still_summed_in_f32(%rows: tensor<2x4xbf16>, %zero: tensor<2xbf16>) {
+  %sum = linalg.reduce { arith.addf } ins(%rows : tensor<2x4xbf16>) outs(%zero : tensor<2xbf16>) dimensions = [1]
+  %0 = fp8.all_reduce sum %sum over "tp" : tensor<2xbf16>
+  return
+}
+
 // CHECK-LABEL: @what_stays
 // CHECK-NOT: wire
 func.func @what_stays(%x: tensor<4xf32>, %ids: tensor<4xi32>, %codes: tensor<4xf8E5M2>, %loss: tensor<f32>,
