@@ -123,10 +123,10 @@ class Check:
             program = BUILD / "test/runtime-test"
             return Command([program, f"--gtest_filter={patterns}"], environment)
 
-        threads = suites("sm_89 sm_89_together Nccl? Nccl", {})
+        threads = suites("sm_89 sm_89_together Nccl? Collective.*/Nccl", {})
         self.run("conformance", [threads], (time.monotonic() + deadline) / 2)
         meet = {"FP8_TEST_RENDEZVOUS": str(self.scratch / "meet")}
-        names = "sm_89_apart Nccl2 Nccl"
+        names = "sm_89_apart Nccl2 Collective.*/Nccl"
         ranks = [suites(names, meet | sharing_environment(r, 2)) for r in range(2)]
         self.can_share_a_gpu = self.run("conformance, shared GPU", ranks, deadline).passed
 
