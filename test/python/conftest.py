@@ -3,6 +3,7 @@ and on a simulated sm_90."""
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from fp8c._native import runtime
 SIMULATOR = Path(fp8c.__file__).parents[2] / "simulator"
 
 torch.set_num_threads(1)
+# A shell's background jobs start with SIGINT ignored, and the tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
