@@ -166,7 +166,8 @@ template <typename F, size_t Rows, size_t LhsStride>
                                       Interval depths, size_t segment,
                                       StreamGroup group) {
   using Decoder = BundleDecoder<F>;
-  constexpr size_t prefetchDistance = 1024, blocksAhead = 4;
+  // One member reads at a time, so it alone must cover memory's latency.
+  constexpr size_t prefetchDistance = 4096, blocksAhead = 4;
 
   for (size_t begin = 0; begin < depths.size; begin += segment) {
     size_t end = min(begin + segment, depths.size);
