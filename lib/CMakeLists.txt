@@ -12,6 +12,7 @@ fp8_add_library(fp8-dialect
   Dialect/QuantizationOps.cpp
   Dialect/Sharding.cpp
   Dialect/ShardingRule.cpp
+  Dialect/Stages.cpp
   Dialect/TrainingOps.cpp
   Dialect/TransformerOps.cpp
   LIBRARIES fp8-schema)
@@ -24,6 +25,14 @@ fp8_add_library(fp8-raise
   Raise/Normalize.cpp
   Raise/RaiseLinears.cpp
   Raise/Supported.cpp
+  LIBRARIES fp8-dialect)
+
+fp8_add_library(fp8-stages
+  Stages/Balance.cpp
+  Stages/CutStages.cpp
+  Stages/Handoffs.cpp
+  Stages/JoinStages.cpp
+  Stages/SplitStages.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-autodiff
@@ -61,6 +70,7 @@ fp8_add_library(fp8-parallel
   Parallel/ShardWeights.cpp
   Parallel/SplitBackward.cpp
   Parallel/Styles.cpp
+  Parallel/Timetable.cpp
   Parallel/UnrollMicrobatches.cpp
   LIBRARIES fp8-dialect)
 
@@ -121,5 +131,5 @@ fp8_add_library(fp8-pipelines
   Pipelines/Report.cpp
   Pipelines/Serialize.cpp
   Pipelines/SerializeSteps.cpp
-  LIBRARIES fp8-raise fp8-autodiff fp8-quantize fp8-parallel fp8-fusion fp8-schedule
-            fp8-codegen)
+  LIBRARIES fp8-raise fp8-stages fp8-autodiff fp8-quantize fp8-parallel fp8-fusion
+            fp8-schedule fp8-codegen)

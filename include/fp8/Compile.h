@@ -25,7 +25,7 @@ struct CompileOptions {
   std::string recipe = "tensorwise", skip;
   /// 0: the recipe's own.
   int64_t groupSize = 0;
-  std::string mesh, plan = "auto";
+  std::string mesh, plan = "auto", splitAt;
   /// Empty: collectives carry their own types.
   std::string wire;
   bool sequenceParallel = false;

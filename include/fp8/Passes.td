@@ -47,6 +47,39 @@ def RaiseLinears : Fp8_Pass<"fp8-raise-linears"> {
   }];
 }
 
+//===--- Pipeline stages --------------------------------------------------===//
+
+def CutStages : Fp8_Pass<"fp8-cut-stages"> {
+  let summary = "Cuts the forward pass into the stages of the `pp` axis";
+  let description = [{
+    Puts an `fp8.handoff` on each tensor that crosses a cut. By default, stages get
+    about equally many multiplications, and cuts fall where few tensors cross. It
+    runs before autodiff, which then gives the backward pass its handoffs.
+  }];
+  let options = [
+    Option<"mesh", "mesh", "std::string", [{""}], "Axis sizes: `tp=2,pp=4`">,
+    Option<"splitAt", "split-at", "std::string", [{""}],
+           "The module with which each later stage starts: `layers.8,layers.16`">
+  ];
+}
+
+def JoinStages : Fp8_Pass<"fp8-join-stages"> {
+  let summary = "Adds handoffs where an op reads from several stages";
+  let description = [{
+    Training makes such ops: the sum of a tied weight's gradients, the norm of all
+    gradients, and the updates that wait for it. Runs after `fp8-plan`.
+  }];
+}
+
+def SplitStages : Fp8_Pass<"fp8-split-stages"> {
+  let summary = "Gives each stage a function of its own";
+  let description = [{
+    Handoffs become sends and receives. A stage holds only the weights, state and
+    inputs that it reads. State on several stages is updated on one, which sends
+    it to the others. Runs after microbatches are unrolled.
+  }];
+}
+
 //===--- Autodiff ---------------------------------------------------------===//
 
 def MixPrecision : Fp8_Pass<"fp8-mix-precision"> {
@@ -187,7 +220,8 @@ def UnrollMicrobatches : Fp8_Pass<"fp8-unroll-microbatches"> {
   let summary = "Runs the positions along the microbatch axis one after another";
   let description = [{
     A sum over that axis becomes an accumulation, and the axis leaves the mesh.
-    Refuses a function in which one microbatch needs another's activations.
+    Over pipeline stages, the order is one-forward-one-backward. Refuses a function
+    in which one microbatch needs another's activations.
   }];
 }
 

@@ -7,7 +7,7 @@
 
 #include "Autodiff/Precision.h"
 #include "Autodiff/UpdateRules.h"
-#include "fp8/Dialect/Analysis.h"
+#include "fp8/Dialect/Stages.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -101,13 +101,19 @@ private:
 
   Value computeNorm(ArrayRef<Trained> trained) {
     Type f32 = b.getF32Type();
-    auto squares = llvm::map_to_vector(trained, [&](const Trained &each) {
-      return sumAll(each.gradient, f32, [&](LocBuilder &b, ValueRange in) {
-        Value element = convertFloat(b, in[0], f32);
-        return arith::MulFOp::create(b, element, element);
-      });
-    });
-    return createMap(b, getScalarType(f32), {addUp(squares)},
+    // Each pipeline stage adds up its own, and so has one number to send.
+    Homes homes(func);
+    llvm::MapVector<int64_t, SmallVector<Value>> squares;
+    for (const Trained &each : trained)
+      squares[homes.of(each.gradient).value_or(0)].push_back(
+          sumAll(each.gradient, f32, [&](LocBuilder &b, ValueRange in) {
+            Value element = convertFloat(b, in[0], f32);
+            return arith::MulFOp::create(b, element, element);
+          }));
+    auto sums = llvm::map_to_vector(
+        squares.values(), [&](ArrayRef<Value> own) { return addUp(own); });
+    return createMap(b, getScalarType(f32),
+                     {sums.size() > 1 ? addUp(sums) : sums.front()},
                      [](LocBuilder &b, ValueRange in) {
                        return math::SqrtOp::create(b, in[0]);
                      });

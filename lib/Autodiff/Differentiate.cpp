@@ -14,24 +14,6 @@ namespace mlir::fp8 {
 
 namespace {
 
-/// The path of the module that `op` comes from, if it says.
-std::optional<StringRef> findPath(Operation *op) {
-  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
-    return name.getName().getValue();
-  if (auto linear = dyn_cast<LinearOp>(op))
-    return linear.getLayer();
-  return std::nullopt;
-}
-
-/// `path` and the modules around it, from the root, whose path is empty.
-SmallVector<StringRef> getAncestors(StringRef path) {
-  SmallVector<StringRef> ancestors{""};
-  for (size_t end : llvm::seq<size_t>(1, path.size() + 1))
-    if (end == path.size() || path[end] == '.')
-      ancestors.push_back(path.take_front(end));
-  return ancestors;
-}
-
 /// An op's block is the outermost module around it that a pattern matches. One
 /// without a path goes with the op before it.
 FailureOr<Tape::Blocks> findBlocks(func::FuncOp func, StringRef patterns) {
@@ -51,6 +33,9 @@ FailureOr<Tape::Blocks> findBlocks(func::FuncOp func, StringRef patterns) {
   Tape::Blocks blocks;
   StringRef path;
   for (Operation &op : func.front().without_terminator()) {
+    // No stage can compute again what another sent it.
+    if (isa<HandoffOp>(op))
+      continue;
     path = findPath(&op).value_or(path);
     for (StringRef ancestor : getAncestors(path))
       if (matched.contains(ancestor))

@@ -101,6 +101,12 @@ LogicalResult differentiate(ReshardOp op, Value g, Tape &tape) {
   return success();
 }
 
+LogicalResult differentiate(HandoffOp op, Value g, Tape &tape) {
+  tape.addGradient(op.getInput(), HandoffOp::create(tape.getBuilder(), g,
+                                                    op.getTo(), op.getFrom()));
+  return success();
+}
+
 LogicalResult differentiate(tensor::ExpandShapeOp op, Value g, Tape &tape) {
   tape.addGradient(op.getSrc(), tensor::CollapseShapeOp::create(
                                     tape.getBuilder(), op.getSrcType(), g,
@@ -214,8 +220,8 @@ void attachGradients(MLIRContext *context) {
 
 void registerGradientRules(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, Fp8Dialect *) {
-    attachGradients<LinearOp, EmbeddingOp, AttentionOp, OverwriteOp, ReshardOp>(
-        context);
+    attachGradients<LinearOp, EmbeddingOp, AttentionOp, OverwriteOp, ReshardOp,
+                    HandoffOp>(context);
   });
   registry.addExtension(+[](MLIRContext *context, tensor::TensorDialect *) {
     using namespace tensor;

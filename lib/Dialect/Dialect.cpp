@@ -51,6 +51,9 @@ LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attribute,
   constexpr uint64_t kMostGroups = 65536;
   auto number = dyn_cast<IntegerAttr>(value);
   bool isGroup = number && number.getValue().ult(kMostGroups);
+  auto stages = dyn_cast<DenseI64ArrayAttr>(value);
+  bool areStages =
+      stages && !stages.empty() && *llvm::min_element(stages.asArrayRef()) >= 0;
   auto onlyIf = [](bool isKnown, bool hasRightKind) {
     return isKnown ? std::optional(hasRightKind) : std::nullopt;
   };
@@ -68,6 +71,7 @@ LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attribute,
                 onlyIf(isArgument, isArrayOf<StringAttr>(value)))
           .Case(attr::kSharding, isa<ShardingAttr>(value))
           .Case(attr::kShape, isa<DenseI64ArrayAttr>(value))
+          .Case(attr::kStages, areStages)
           .Default(std::nullopt),
       isArgument ? "an argument" : "a result");
 }
@@ -106,7 +110,8 @@ LogicalResult Fp8Dialect::verifyOperationAttribute(Operation *op,
           .Cases({attr::kEntry, attr::kTarget, attr::kOptimizer},
                  isa<StringAttr>(value))
           .Cases({attr::kArenaBytes, attr::kTasks, attr::kGrain, attr::kThreads,
-                  attr::kScratchBytes, attr::kRowGroup},
+                  attr::kScratchBytes, attr::kRowGroup, attr::kStage,
+                  attr::kStageCount},
                  isa<IntegerAttr>(value))
           .Case(attr::kOffsets, isa<DenseI64ArrayAttr>(value) &&
                                     cast<DenseI64ArrayAttr>(value).size() ==

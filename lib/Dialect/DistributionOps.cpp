@@ -1,6 +1,6 @@
 //===- DistributionOps.cpp - Meshes and collectives -----------------------===//
 
-#include "fp8/Dialect/Program.h"
+#include "fp8/Dialect/Stages.h"
 
 namespace mlir::fp8 {
 
@@ -167,6 +167,19 @@ OpFoldResult ReshardOp::fold(FoldAdaptor) {
   if (previous && previous.getSharding() == getSharding())
     return previous.getResult();
   return {};
+}
+
+LogicalResult HandoffOp::verify() {
+  auto module = (*this)->getParentOfType<ModuleOp>();
+  uint64_t stages = module ? getStageCount(module) : 1;
+  if (getFrom() == getTo() || std::max(getFrom(), getTo()) >= stages) // C1
+    return emitOpError() << "needs two different stages among the module's "
+                         << stages;
+  return success();
+}
+
+ShardingRule HandoffOp::getShardingRule() {
+  return ShardingRule::elementwise(*this);
 }
 
 LogicalResult AxisIndexOp::verify() { return verifyAxis(*this, getAxis()); }

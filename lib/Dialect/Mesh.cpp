@@ -52,13 +52,16 @@ Mesh Mesh::of(Operation *op) {
 
 FailureOr<Mesh> Mesh::parse(StringRef text, Location loc) {
   auto error = [&] { return emitError(loc) << "mesh '" << text << "': "; };
+  // Ranks count with the last fastest, in whichever order axes are written.
+  static constexpr StringLiteral kOrder[] = {"pp", "dp", "tp"};
   Mesh mesh;
   for (StringRef item : splitList(text)) {
     auto [name, number] = item.split('=');
     name = name.trim();
     int64_t size = 0;
-    if (name != "dp" && name != "tp")
-      return error() << "unknown axis '" << name << "'; the axes are dp and tp";
+    if (!llvm::is_contained(kOrder, name))
+      return error() << "unknown axis '" << name
+                     << "'; the axes are dp, tp and pp";
     if (number.trim().getAsInteger(10, size) || size < 1)
       return error() << "'" << name << "' needs a positive size, as in " << name
                      << "=2";
@@ -66,10 +69,12 @@ FailureOr<Mesh> Mesh::parse(StringRef text, Location loc) {
       return error() << "'" << name << "' appears twice";
     if (size > kMaxRanks / mesh.getNumRanks())
       return error() << "more than " << kMaxRanks << " ranks";
-    // Ranks count with tp fastest, in whichever order the axes are written.
-    mesh.axes.insert(name == "tp" ? mesh.axes.end() : mesh.axes.begin(),
-                     {StringAttr::get(loc.getContext(), name), size});
+    mesh.axes.push_back({StringAttr::get(loc.getContext(), name), size});
   }
+  llvm::sort(mesh.axes, [](const Axis &a, const Axis &b) {
+    return llvm::find(kOrder, a.name.getValue()) <
+           llvm::find(kOrder, b.name.getValue());
+  });
   return mesh;
 }
 

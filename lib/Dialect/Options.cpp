@@ -43,6 +43,24 @@ FailureOr<SmallVector<StringRef>> matchLayers(ArrayRef<StringRef> layers,
                  << (layers.size() > kListed ? ", ...]" : "]");
 }
 
+std::optional<StringRef> findPath(Operation *op) {
+  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
+    return name.getName().getValue();
+  if (auto product = dyn_cast<ProductOpInterface>(op))
+    return product.getLayer();
+  if (auto embedding = dyn_cast<EmbeddingOp>(op))
+    return embedding.getLayer();
+  return std::nullopt;
+}
+
+SmallVector<StringRef> getAncestors(StringRef path) {
+  SmallVector<StringRef> ancestors{""};
+  for (size_t end : llvm::seq<size_t>(1, path.size() + 1))
+    if (end == path.size() || path[end] == '.')
+      ancestors.push_back(path.take_front(end));
+  return ancestors;
+}
+
 FailureOr<Target> Target::parse(StringRef name, Location loc) {
   for (unsigned capability : {0, 89, 90, 100})
     if (Target{capability}.str() == name)

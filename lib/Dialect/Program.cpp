@@ -19,6 +19,7 @@ static Port getPort(Type type, DictionaryAttr attributes, Role defaultRole,
   port.sharding = attributes.getAs<ShardingAttr>(attr::kSharding);
   port.statedShape = attributes.getAs<DenseI64ArrayAttr>(attr::kShape);
   port.aliases = attributes.getAs<ArrayAttr>(attr::kAliases);
+  port.stages = attributes.getAs<DenseI64ArrayAttr>(attr::kStages);
   for (Role role : kRoles)
     if (auto name = attributes.getAs<StringAttr>(getRoleAttrName(role))) {
       port.role = role;

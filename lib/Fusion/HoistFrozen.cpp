@@ -29,8 +29,9 @@ public:
                                 b.getFunctionType({}, {}));
     func->setAttr(attr::kLocal, b.getUnitAttr());
     func->setAttr(attr::kPrepare, b.getUnitAttr());
-    if (Attribute ranks = first->getAttr(attr::kRanks))
-      func->setAttr(attr::kRanks, ranks);
+    for (StringRef name : {attr::kRanks, attr::kStage})
+      if (Attribute value = first->getAttr(name))
+        func->setAttr(name, value);
     b.setInsertionPointToEnd(func.addEntryBlock());
   }
 
@@ -138,17 +139,21 @@ private:
 /// not frozen for all its ranks, as when one of them broadcasts a weight.
 DenseMap<Operation *, DenseSet<Value>> findHoistable(ModuleOp module) {
   DenseMap<Operation *, DenseSet<Value>> frozen;
-  llvm::StringMap<SmallVector<SmallVector<bool>>> verdicts;
+  DenseMap<std::pair<StringRef, Attribute>, SmallVector<SmallVector<bool>>>
+      verdicts;
+  auto getPeers = [&](func::FuncOp func) -> auto & {
+    return verdicts[{getEntryName(func), func->getAttr(attr::kStage)}];
+  };
   for (auto func : module.getOps<func::FuncOp>()) {
     const DenseSet<Value> &values = frozen[func] = findFrozenValues(func);
-    verdicts[getEntryName(func)].push_back(llvm::map_to_vector(
+    getPeers(func).push_back(llvm::map_to_vector(
         func.getOps<CollectiveOpInterface>(), [&](Operation *op) {
           return op->getNumResults() > 0 && values.contains(op->getResult(0));
         }));
   }
 
   for (auto func : module.getOps<func::FuncOp>()) {
-    if (llvm::all_equal(verdicts[getEntryName(func)]))
+    if (llvm::all_equal(getPeers(func)))
       continue;
     DenseSet<Value> staying;
     for (Operation &op : func.front())
@@ -182,10 +187,11 @@ struct HoistFrozen : impl::HoistFrozenBase<HoistFrozen> {
     llvm::for_each(getOperation().getOps<func::FuncOp>(), dropFrozenBarriers);
     SymbolTable symbols(getOperation());
     auto frozen = findHoistable(getOperation());
-    SmallVector<bool> merges;
+    DenseMap<Attribute, SmallVector<bool>> mergesOfStage;
     unsigned nextId = 0;
     for (ArrayRef<func::FuncOp> entries : classes.values()) {
-      Preparer preparer(entries.front(), merges);
+      Preparer preparer(entries.front(),
+                        mergesOfStage[entries.front()->getAttr(attr::kStage)]);
       for (func::FuncOp entry : entries)
         preparer.hoistFrom(entry, frozen[entry], nextId);
       if (func::FuncOp prepare = preparer.finish())

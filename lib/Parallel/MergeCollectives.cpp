@@ -5,11 +5,12 @@
 //
 // Merging moves ops, and moving a matmul could keep whole passes of activations
 // alive. So only what weights alone give is merged across one: after a matmul,
-// all else counts as deeper than every collective before it.
+// all else counts as deeper than every collective before it. The same keeps a
+// pipeline stage's receives in their places.
 //
 //===----------------------------------------------------------------------===//
 
-#include "fp8/Dialect/Analysis.h"
+#include "fp8/Dialect/Stages.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -27,7 +28,7 @@ SmallVector<Group> findGroups(func::FuncOp func, ArrayRef<bool> isSmall) {
   DenseMap<Operation *, unsigned> depths;
   unsigned deepest = 0, floor = 0;
   for (Operation &op : func.front()) {
-    if (isa<ProductOpInterface>(op))
+    if (isa<ProductOpInterface, RecvOp>(op))
       floor = deepest;
     bool isCollective = isa<CollectiveOpInterface>(op);
     unsigned depth = isCollective && op.getNumResults() > 0 &&
@@ -74,7 +75,8 @@ void merge(MutableArrayRef<AllReduceOp> members) {
     member.erase();
 }
 
-/// `classes` are the functions of one entry point, which must all merge alike.
+/// `classes` are the functions of one entry point and stage, which must all
+/// merge alike.
 void mergeAlike(ArrayRef<func::FuncOp> classes, int64_t maxBytes) {
   SmallVector<bool> isSmall;
   for (auto op : func::FuncOp(classes.front()).getOps<AllReduceOp>())
@@ -84,9 +86,11 @@ void mergeAlike(ArrayRef<func::FuncOp> classes, int64_t maxBytes) {
 
   SmallVector<Group> groups = findGroups(classes.front(), isSmall);
   for (func::FuncOp func : classes)
-    // A send and its receive are a dependency that no one function shows.
-    if (findGroups(func, isSmall) != groups || !func.getOps<SendOp>().empty() ||
-        !func.getOps<RecvOp>().empty())
+    // A send and its receive are a dependency that no one function shows. Only
+    // between stages is it sure not to link the ranks of an all-reduce.
+    if (findGroups(func, isSmall) != groups ||
+        (!getStage(func) &&
+         !(func.getOps<SendOp>().empty() && func.getOps<RecvOp>().empty())))
       return;
 
   for (func::FuncOp func : classes) {
@@ -104,9 +108,11 @@ struct MergeCollectives : impl::MergeCollectivesBase<MergeCollectives> {
   using MergeCollectivesBase::MergeCollectivesBase;
 
   void runOnOperation() override {
-    llvm::MapVector<StringRef, SmallVector<func::FuncOp>> entries;
+    llvm::MapVector<std::pair<StringRef, Attribute>, SmallVector<func::FuncOp>>
+        entries;
     for (auto func : getOperation().getOps<func::FuncOp>())
-      entries[getEntryName(func)].push_back(func);
+      entries[{getEntryName(func), func->getAttr(attr::kStage)}].push_back(
+          func);
     for (ArrayRef<func::FuncOp> classes : entries.values())
       mergeAlike(classes, maxBytes);
   }

@@ -3,11 +3,11 @@
 // Up to here a microbatch has been a rank along the mesh's first axis, so the
 // sharding rules have found what varies with it and what is summed over it. The
 // function becomes three stretches: what the microbatches need, such as codes
-// of weights and the count of labels; each microbatch in turn; and the rest.
+// of weights and the count of labels; the microbatches; and the rest.
 //
 //===----------------------------------------------------------------------===//
 
-#include "fp8/Dialect/Analysis.h"
+#include "Parallel/Timetable.h"
 #include "fp8/Dialect/Builders.h"
 #include "fp8/Passes.h"
 
@@ -47,15 +47,19 @@ public:
     if (failed(findVarying(ops)) || failed(findEarly(ops)) ||
         failed(cutArguments()))
       return failure();
+    std::vector<Run> runs = orderRuns(
+        func,
+        llvm::filter_to_vector(
+            ops,
+            [&](Operation *op) { return !early.contains(op) && repeats(op); }),
+        copies.size());
 
     for (Operation *op : ops)
       if (early.contains(op))
         for (size_t index : llvm::seq(repeats(op) ? copies.size() : 1))
           emit(op, index);
-    for (size_t index : llvm::seq(copies.size()))
-      for (Operation *op : ops)
-        if (!early.contains(op) && repeats(op))
-          emit(op, index);
+    for (auto [op, index] : runs)
+      emit(op, index);
     for (Operation *op : ops)
       if (!early.contains(op) && !repeats(op))
         emit(op, 0);

@@ -2,6 +2,7 @@
 
 #include "fp8/Compile.h"
 #include "Pipelines/Serialize.h"
+#include "fp8/Dialect/Stages.h"
 #include "fp8/Pipelines.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
@@ -136,10 +137,15 @@ private:
              << "fused for " << fusedFor.getValue()
              << ", and cannot be compiled for " << name;
 
+    if (mesh->getAxes().empty())
+      mesh = Mesh::of(*module);
+    if (options.perReplica && mesh->getSize(kStageAxis) > 1)
+      return emitError(nowhere, "--per-replica gives every rank a share of all "
+                                "weights, so it cannot be used with pp");
+
     int64_t groups = options.microbatches;
     if (!options.globalScales && !options.perReplica)
-      groups *=
-          (mesh->getAxes().empty() ? Mesh::of(*module) : *mesh).getSize("dp");
+      groups *= mesh->getSize("dp");
     PlanOptions plan{options.mesh, options.plan, options.sequenceParallel,
                      options.microbatches, options.perReplica};
     using Build = std::function<void(OpPassManager &)>;
@@ -147,6 +153,7 @@ private:
         {"1-raise",
          [&](OpPassManager &passes) {
            fusedFor ? passes.addPass(createCheckInput()) : buildRaise(passes);
+           passes.addPass(createCutStages({options.mesh, options.splitAt}));
          }},
         {"1-train",
          [&](OpPassManager &passes) {

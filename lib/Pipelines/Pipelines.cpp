@@ -37,7 +37,10 @@ void buildTrain(OpPassManager &passes, const TrainingOptions &options) {
 
 void buildParallelize(OpPassManager &passes, const PlanOptions &options,
                       bool fsdp, StringRef wire) {
+  // Only a function that does not train can still be cut.
+  passes.addPass(createCutStages({options.mesh}));
   passes.addPass(createPlan(options));
+  passes.addPass(createJoinStages());
   passes.addPass(createPropagate());
   passes.addPass(createShardWeights({fsdp, options.perReplica}));
   passes.addPass(createPropagate());
@@ -48,6 +51,7 @@ void buildParallelize(OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createUnrollMicrobatches());
   passes.addPass(createFormReduceScatters());
   passes.addPass(createChooseWires({wire.str()}));
+  passes.addPass(createSplitStages());
   passes.addPass(createMergeCollectives());
 }
 

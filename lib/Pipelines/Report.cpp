@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Pipelines/Serialize.h"
+#include "fp8/Dialect/Stages.h"
 #include "llvm/Support/JSON.h"
 
 namespace mlir::fp8 {
@@ -66,6 +67,12 @@ void writeCollectives(Json &json, const fb::ProgramT &program,
   }
 }
 
+void writeStageOf(Json &json, DictionaryAttr row) {
+  StringAttr text = row ? row.getAs<StringAttr>("stage") : nullptr;
+  if (int64_t stage = 0; text && !text.getValue().getAsInteger(10, stage))
+    json.attribute("stage", stage);
+}
+
 /// A layer that arrived quantized or partitioned has no recipe or style of
 /// ours.
 void writeLayers(Json &json, ModuleOp module) {
@@ -87,6 +94,7 @@ void writeLayers(Json &json, ModuleOp module) {
         StringAttr value = row ? row.getAs<StringAttr>(key) : nullptr;
         json.attribute(key, value ? fixed(value) : "custom");
       }
+      writeStageOf(json, recorded.lookup(name));
     });
 }
 
@@ -97,6 +105,7 @@ void writeEmbeddings(Json &json, ModuleOp module) {
         for (StringRef key : {"name", "style"})
           if (auto value = row.getAs<StringAttr>(key))
             json.attribute(key, fixed(value));
+        writeStageOf(json, row);
       });
 }
 
@@ -121,13 +130,34 @@ void writeCall(Json &json, ModuleOp module, const fb::ProgramT &program,
                       [&] { writeCollectives(json, program, steps); });
 }
 
+/// The schedule that needs most memory: of all, or of one pipeline stage.
+const fb::ScheduleT &findBusiest(ModuleOp module, const fb::ProgramT &program,
+                                 std::optional<int64_t> stage = {}) {
+  Mesh mesh = Mesh::of(module);
+  auto weigh = [&](const auto &schedule) {
+    return !stage || stage ==
+                         mesh.getPosition(kStageAxis, schedule->ranks.front())
+               ? getPeakBytes(module, *schedule)
+               : -1;
+  };
+  return **llvm::max_element(
+      program.schedules,
+      [&](const auto &a, const auto &b) { return weigh(a) < weigh(b); });
+}
+
+void writeStages(Json &json, ModuleOp module, const fb::ProgramT &program) {
+  for (int64_t stage : llvm::seq(getStageCount(module)))
+    json.object([&] {
+      const fb::ScheduleT &schedule = findBusiest(module, program, stage);
+      json.attribute("rank", schedule.ranks.front());
+      writeCall(json, module, program, schedule, "main");
+    });
+}
+
 } // namespace
 
 std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
-  const fb::ScheduleT &busiest =
-      **llvm::max_element(program.schedules, [&](const auto &a, const auto &b) {
-        return getPeakBytes(module, *a) < getPeakBytes(module, *b);
-      });
+  const fb::ScheduleT &busiest = findBusiest(module, program);
 
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -146,6 +176,9 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
         json.attributeObject("backward", [&] {
           writeCall(json, module, program, busiest, "backward");
         });
+    if (getStageCount(module) > 1)
+      json.attributeArray("stages",
+                          [&] { writeStages(json, module, program); });
     json.attributeArray("layers", [&] { writeLayers(json, module); });
     json.attributeArray("embeddings", [&] { writeEmbeddings(json, module); });
     json.attributeArray("collectives_at_load", [&] {

@@ -1,6 +1,7 @@
 //===- Serialize.cpp - A scheduled module as the schema's program ---------===//
 
 #include "Pipelines/Serialize.h"
+#include "fp8/Dialect/Stages.h"
 #include "llvm/Support/xxhash.h"
 
 #include <map>
@@ -137,7 +138,7 @@ private:
     auto [entry, isNew] =
         tensors.try_emplace({static_cast<unsigned>(port.role),
                              StringAttr::get(module.getContext(), port.name),
-                             port.type.clone(shape), sharding},
+                             port.type.clone(shape), sharding, port.stages},
                             program.tensors.size());
     if (!isNew)
       return entry->second;
@@ -150,6 +151,12 @@ private:
     if (port.aliases)
       for (StringRef alias : port.aliases.getAsValueRange<StringAttr>())
         tensor.aliases.push_back(alias.str());
+    if (std::optional<unsigned> axis = mesh.find(kStageAxis);
+        axis && port.stages) {
+      tensor.holders = std::make_unique<fb::HoldersT>();
+      tensor.holders->axis = *axis;
+      llvm::append_range(tensor.holders->positions, port.stages.asArrayRef());
+    }
     for (auto [dim, extent] : llvm::enumerate(shape))
       if (!sharding.getSplits(dim).empty()) {
         append(tensor.cuts).dim = dim;
@@ -269,7 +276,9 @@ private:
   Mesh mesh;
   fb::ProgramT program;
   llvm::StringMap<unsigned> kernelIndices, entryIndices;
-  DenseMap<std::tuple<unsigned, Attribute, Type, Attribute>, unsigned> tensors;
+  DenseMap<std::tuple<unsigned, Attribute, Type, Attribute, Attribute>,
+           unsigned>
+      tensors;
   DenseMap<Attribute, unsigned> constants;
 };
 
@@ -287,8 +296,12 @@ std::string serialize(const fb::ProgramT &program) {
   // The runtime reads the program where it lies.
   outer.ForceVectorAlignment(bytes.size(), 1, alignof(uint64_t));
   auto nested = outer.CreateVector(bytes.data(), bytes.size());
+  bool hasHolders = llvm::any_of(program.tensors, [](const auto &tensor) {
+    return tensor->holders != nullptr;
+  });
+  fb::Version version = hasHolders ? fb::Version::Current : fb::Version::First;
   fb::FinishSizePrefixedFileBuffer(
-      outer, fb::CreateFile(outer, llvm::to_underlying(fb::Version::Current),
+      outer, fb::CreateFile(outer, llvm::to_underlying(version),
                             llvm::xxh3_64bits(bytes), nested));
   return {reinterpret_cast<const char *>(outer.GetBufferPointer()),
           outer.GetSize()};

@@ -1,6 +1,7 @@
 //===- CheckInput.cpp - Refuses what later stages cannot compile ----------===//
 
 #include "Raise/Supported.h"
+#include "fp8/Dialect/Stages.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -67,6 +68,16 @@ private:
     return success();
   }
 
+  LogicalResult checkAbsent(const Port &port,
+                            function_ref<InFlightDiagnostic()> error) {
+    if (port.type.getNumElements() > 0 || !port.statedShape)
+      return error()
+             << "is on other stages, so it must be empty and state its shape";
+    return port.sharding
+               ? port.sharding.verifyFor(port.statedShape, mesh, error)
+               : success();
+  }
+
   LogicalResult checkPort(func::FuncOp func, const Port &port, bool isResult) {
     auto error = [&] {
       return emitError(func.getLoc()) << "'" << port.name << "' ";
@@ -83,6 +94,15 @@ private:
       shape = port.getWholeShape(mesh);
     if (port.role == Role::Prepared)
       return success();
+    if (port.stages) {
+      ArrayRef<int64_t> holders = port.stages;
+      if (*llvm::max_element(holders) >=
+          getStageCount(func->getParentOfType<ModuleOp>()))
+        return error() << "names a stage that the module lacks";
+      if (std::optional<int64_t> stage = getStage(func);
+          stage && !llvm::is_contained(holders, *stage))
+        return checkAbsent(port, error);
+    }
     if (shape.size() != port.type.getShape().size() ||
         llvm::any_of(shape, [](int64_t extent) { return extent < 0; }))
       return error() << "cannot be a shard of [" << ArrayRef(shape) << "]";

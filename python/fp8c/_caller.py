@@ -20,7 +20,9 @@ class Caller(Opaque):
 
     def __init__(self, module: torch.nn.Module, options: Options) -> None:
         ranks = Ranks.of_all(options)
-        run_together = ranks.spans_replicas and (options.fsdp or options.global_scales)
+        # A pipeline's replicas each keep their stages' weights, and run on their own.
+        has_shards = ranks.mesh.pp == 1 and (options.fsdp or options.global_scales)
+        run_together = ranks.spans_replicas and has_shards
         self.inference = ProgramSet(options, per_replica=run_together and not options.weights)
         self.training = ProgramSet(
             options, importer.Options(gradients=True), per_replica=bool(ranks.peers)

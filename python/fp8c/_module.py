@@ -115,7 +115,9 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
         docs/recipes.md; or a dict from globs of layers to recipes.
     group_size: the input features that share a scale under "uint8_weight" and "int4_weight".
     skip: globs of layers to leave unquantized.
-    mesh: such as {"dp": 2, "tp": 2}, or a DeviceMesh.
+    mesh: such as {"dp": 2, "tp": 2, "pp": 2}, or a DeviceMesh.
+    split_at, microbatches: with pp, the modules that start its later stages, and the parts of the
+        batch that go through them in turn.
     plan: "auto", or a dict from globs of layers to "colwise", "rowwise" or "replicated".
     sequence_parallel, global_scales, fuse: as fp8-compile's flags.
     fsdp: False keeps weights whole in each replica, and averages their gradients.

@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,8 @@ RECIPES = (*TRAINABLE_RECIPES, *WEIGHT_RECIPES, "none")
 STYLES = ("colwise", "rowwise", "replicated")
 TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
 WIRES = ("f16", "bf16", "e4m3", "e5m2")
-AXES = ("dp", "tp")
+AXES = ("pp", "dp", "tp")
+"""Ranks count with the last fastest."""
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
 
@@ -26,8 +27,13 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 class Mesh:
     dp: int = 1
     tp: int = 1
+    pp: int = 1
     processes: DeviceMesh | None = None
     """The one that was given, if any."""
+
+    @property
+    def size(self) -> int:
+        return self.dp * self.tp * self.pp
 
     def __str__(self) -> str:
         return ",".join(f"{axis}={size}" for axis in AXES if (size := getattr(self, axis)) > 1)
@@ -42,6 +48,7 @@ class Options:
     group_size: int | None = None
     mesh: Mesh | None = None
     plan: str = "auto"
+    split_at: str = ""
     sequence_parallel: bool = False
     global_scales: bool = False
     wire: str | None = None
@@ -83,6 +90,7 @@ class Options:
             group_size=self.group_size,
             mesh=str(mesh),
             plan=self.plan,
+            split_at=self.split_at,
             sequence_parallel=self.sequence_parallel,
             global_scales=self.global_scales,
             wire=self.wire,
@@ -101,7 +109,9 @@ class Options:
         )
 
     def refuse_those_of_a_step(self) -> None:
-        for name in "microbatches", "clip_grad_norm":
+        """Microbatches serve inference too, where they fill a pipeline."""
+        pipelines = self.mesh is not None and self.mesh.pp > 1
+        for name in ["clip_grad_norm"] if pipelines else ["microbatches", "clip_grad_norm"]:
             if getattr(self, name) is not None:
                 raise TypeError(f"{name} is about a whole step, so only fp8c.Trainer takes it")
 
@@ -183,7 +193,7 @@ def _mesh(value: Any) -> Mesh:
     if not isinstance(value, Mapping):
         raise TypeError("expected a DeviceMesh, or a dict such as {'dp': 2, 'tp': 2}")
     sizes = {_choose("axis", axis, AXES): _count(size) for axis, size in value.items()}
-    return Mesh(sizes.get("dp", 1), sizes.get("tp", 1))
+    return Mesh(*(sizes.get(axis, 1) for axis in ("dp", "tp", "pp")))
 
 
 def _device_mesh(mesh: DeviceMesh) -> Mesh:
@@ -192,7 +202,7 @@ def _device_mesh(mesh: DeviceMesh) -> Mesh:
     sizes = _mesh(dict(zip(mesh.mesh_dim_names, mesh.shape, strict=True)))
     if mesh.get_coordinate() is None:
         raise ValueError(f"rank {mesh.get_rank()} is not part of it")
-    return Mesh(sizes.dp, sizes.tp, mesh)
+    return replace(sizes, processes=mesh)
 
 
 def _switch(value: Any) -> bool:
@@ -253,6 +263,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "group_size": _count,
     "mesh": _mesh,
     "plan": _plan,
+    "split_at": _globs,
     "sequence_parallel": _switch,
     "global_scales": _switch,
     "wire": lambda value: _choose("wire", value, WIRES),

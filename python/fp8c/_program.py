@@ -144,7 +144,7 @@ class Program:
         if self.signature.seed is None:
             return None
         seed = torch.randint(2**62, (), device="cpu")
-        if self._ranks.peers and self._ranks.mesh.tp > 1:
+        if len(self._ranks.peers) > self._ranks.mesh.dp:
             # A replica's ranks must drop the same elements, however they were seeded.
             seed.fill_(self.session.maximum(int(seed)) ^ (self._ranks.dp_rank << 40))
         return seed

@@ -176,6 +176,7 @@ class ProgramSet(Opaque):
         _nesting.check_parts(module, self.options)
         self._observe(module)
         if self._importing.gradients:
+            self._check_pipeline_differentiates()
             _weights.check_trainable(self.seen.stored, as_operands=self._per_replica)
         device = _arguments.check_devices(args, kwargs, self.seen.device)
         if device != self._session_device:
@@ -201,12 +202,21 @@ class ProgramSet(Opaque):
         program.circumstances = _arguments.Circumstances(args, kwargs)
         return program
 
+    def _check_pipeline_differentiates(self) -> None:
+        if self._ranks.mesh.pp > 1 and (self._per_replica or self.options.microbatches):
+            raise RuntimeError(
+                "a pipeline with microbatches, or under torch.distributed, has no backward() of its"
+                " own. Train it with fp8c.Trainer, or call it under torch.no_grad()"
+            )
+
     def _flags(self, device: torch.device) -> list[str]:
         flags = self.options.flags(_build.target_of(self.options, device), self._ranks.mesh)
         if self._importing.gradients:
             flags += ["--backward", *self.options.training_flags()]
         elif self._per_replica and not self.options.fsdp:
             flags.append("--no-fsdp")
+        elif self.options.microbatches:
+            flags.append(f"--microbatches={self.options.microbatches}")
         return [*flags, "--per-replica"] if self._per_replica else flags
 
     def _load(self, module: torch.nn.Module, entry: _cache.Entry, device: torch.device) -> Program:

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
 
 from ._native import runtime
-from ._options import Mesh, Options
+from ._options import AXES, Mesh, Options
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Ranks:
     mesh: Mesh
     """The one to compile for."""
     peers: tuple[int, ...] = ()
-    """The processes that make up the session, if it is more than this one. `tp` is fastest."""
+    """The processes that make up the session, if it is more than this one, in mesh order."""
 
     @classmethod
     def of_all(cls, options: Options) -> Self:
@@ -26,20 +26,21 @@ class Ranks:
             return cls(options.mesh or Mesh())
         mesh = options.mesh or Mesh(dp=dist.get_world_size())
         if (given := mesh.processes) is not None:
-            is_tp_slowest = given.mesh_dim_names == ("tp", "dp")
-            peers = tuple((given.mesh.T if is_tp_slowest else given.mesh).flatten().tolist())
-        elif mesh.dp * mesh.tp == dist.get_world_size():
+            names = given.mesh_dim_names or ()
+            order = [names.index(axis) for axis in AXES if axis in names]
+            peers = tuple(given.mesh.permute(order).flatten().tolist())
+        elif mesh.size == dist.get_world_size():
             peers = tuple(range(dist.get_world_size()))
         else:
             raise ValueError(
-                f"the mesh has {mesh.dp * mesh.tp} ranks, but torch.distributed has"
+                f"the mesh has {mesh.size} ranks, but torch.distributed has"
                 f" {dist.get_world_size()} processes, and each process is one rank"
             )
         return cls(mesh, peers if len(peers) > 1 else ())
 
     @classmethod
     def of_replica(cls, options: Options) -> Self:
-        """Under torch.distributed, a session for each replica, over its `tp` ranks.
+        """Under torch.distributed, a session for each replica, over its `tp` and `pp` ranks.
 
         Replicas then exchange nothing, so they may differ in their shapes and number of calls.
         """
@@ -51,8 +52,10 @@ class Ranks:
                 "global_scales needs the dp replicas to run together, but under torch.distributed"
                 " each runs on its own with generate or weights="
             )
-        tp = everyone.mesh.tp
-        return cls(Mesh(tp=tp), everyone.peers[everyone.dp_rank * tp :][:tp] if tp > 1 else ())
+        own = everyone.dp_rank
+        peers = [x for rank, x in enumerate(everyone.peers) if everyone.replica_of(rank) == own]
+        mesh = Mesh(tp=everyone.mesh.tp, pp=everyone.mesh.pp)
+        return cls(mesh, tuple(peers) if len(peers) > 1 else ())
 
     @property
     def spans_replicas(self) -> bool:
@@ -61,7 +64,15 @@ class Ranks:
 
     @property
     def dp_rank(self) -> int:
-        return self.peers.index(dist.get_rank()) // self.mesh.tp if self.peers else 0
+        return self.replica_of(self.peers.index(dist.get_rank())) if self.peers else 0
+
+    def replica_of(self, rank: int) -> int:
+        return rank // self.mesh.tp % self.mesh.dp
+
+    @property
+    def leaders(self) -> slice:
+        """The first rank of each replica."""
+        return slice(0, self.mesh.dp * self.mesh.tp, self.mesh.tp)
 
     def open(self, program: runtime.Program, options: Options, gpu: int | None) -> runtime.Session:
         """The first session of a new family."""

@@ -42,6 +42,14 @@ Part::Part(const fb::Tensor &tensor, const Mesh &mesh, unsigned rank)
         firstHolder =
             mesh.neighbor(firstHolder, axis, mesh.coordinate(rank, axis));
     }
+  if (const fb::Holders *holders = tensor.holders()) {
+    std::span<const uint32_t> positions = spanOf(holders->positions());
+    held = std::ranges::count(positions,
+                              mesh.coordinate(rank, holders->axis())) > 0;
+    elements = held;
+    firstHolder =
+        mesh.neighbor(firstHolder, holders->axis(), positions.front());
+  }
   firstCopy = rank == firstHolder;
 
   for (const Dimension &dim : std::span(dims).subspan(1)) {
@@ -72,7 +80,7 @@ Part Part::alone() const {
   Part whole = *this;
   whole.dims = {{elements, {{0, 1}}}};
   whole.first = whole.findStart();
-  whole.firstCopy = true;
+  whole.firstCopy = held;
   return whole;
 }
 
@@ -102,6 +110,11 @@ void Part::place(std::byte *whole, const std::byte *part) const {
 
 std::string describeForm(const fb::Tensor &tensor, const fb::Program &program) {
   std::string form = describe(tensor.dtype(), spanOf(tensor.shape()));
+  if (const fb::Holders *holders = tensor.holders())
+    form +=
+        fmt::format(" at {} {}",
+                    program.mesh()->Get(holders->axis())->name()->string_view(),
+                    fmt::join(spanOf(holders->positions()), " and "));
   if (!tensor.cuts())
     return form;
   for (const fb::Cut *cut : *tensor.cuts()) {

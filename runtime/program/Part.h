@@ -24,7 +24,11 @@ public:
 
   size_t size() const { return elements; }
   size_t bytes() const { return elements * elementBytes; }
+  /// Where it is not held, the shape that it has on the stages that hold it.
   const std::vector<int64_t> &shape() const { return extents; }
+
+  /// False on a pipeline stage that lacks the tensor. The size is then 0.
+  bool isHeld() const { return held; }
 
   /// If the part is one run of the whole, the element with which that begins.
   std::optional<size_t> start() const { return first; }
@@ -55,6 +59,7 @@ private:
   size_t elements = 1;
   size_t elementBytes;
   bool firstCopy = true;
+  bool held = true;
 };
 
 /// The tensor's type, shape and cuts, such as "f32[4, 6] with dimension 1 cut

@@ -49,6 +49,8 @@ void checkCuts(const fb::Tensor &tensor, const Mesh &mesh) {
   bool isGathered =
       tensor.role() == fb::Role::Output || tensor.role() == fb::Role::State;
   std::set<unsigned> dims, axes;
+  if (tensor.holders())
+    axes.insert(tensor.holders()->axis());
   for (const fb::Cut *cut : *tensor.cuts())
     within(fmt::format("the cut of dimension {}", cut->dim()), [&] {
       if (cut->dim() >= tensor.shape()->size() ||
@@ -67,6 +69,13 @@ void checkCuts(const fb::Tensor &tensor, const Mesh &mesh) {
     });
 }
 
+void checkHolders(const fb::Holders &holders, const Mesh &mesh) {
+  std::span<const uint32_t> positions = spanOf(holders.positions());
+  if (holders.axis() >= mesh.countAxes() || positions.empty() ||
+      std::ranges::max(positions) >= mesh.extent(holders.axis()))
+    throw Error("its holders are not in the mesh");
+}
+
 void checkTensor(const fb::Tensor &tensor, const Mesh &mesh) {
   if (tensor.role() > fb::Role::MAX)
     throw Error("role {} is unknown to this runtime", int(tensor.role()));
@@ -79,6 +88,8 @@ void checkTensor(const fb::Tensor &tensor, const Mesh &mesh) {
   size_t stored = spanOf(tensor.data()).size();
   if (tensor.role() == fb::Role::Constant && stored != bytes)
     throw Error("it stores {} bytes, and its shape needs {}", stored, bytes);
+  if (tensor.holders())
+    checkHolders(*tensor.holders(), mesh);
   if (tensor.cuts())
     checkCuts(tensor, mesh);
 }

@@ -100,8 +100,15 @@ void Session::collectParts(unsigned index, std::byte *whole, bool everywhere) {
 //===--- On the caller's buffers ------------------------------------------===//
 
 std::span<const int64_t> Session::localShape(unsigned tensor) const {
-  std::span<const int64_t> whole = spanOf(program->tensor(tensor).shape());
-  return shared->world ? executors[0]->buffers().partOf(tensor).shape() : whole;
+  static constexpr int64_t nothing[] = {0};
+  const fb::Tensor &described = program->tensor(tensor);
+  if (!shared->world)
+    return spanOf(described.shape());
+  // All stages of a replica pass the same inputs, whichever read them.
+  const Part &part = executors[0]->buffers().partOf(tensor);
+  if (part.isHeld() || described.role() == fb::Role::Input)
+    return part.shape();
+  return nothing;
 }
 
 Operand Session::match(unsigned index, const fp8rt_buffer &buffer) const {

@@ -69,7 +69,10 @@ int main(int argc, char **argv) try {
   app.add_option("--skip", options.skip,
                  "Layers to leave unquantized: 'lm_head,*.router'");
   app.add_option("--mesh", options.mesh,
-                 "Axis sizes: dp=2,tp=2. Default: one rank");
+                 "Axis sizes: dp=2,tp=2,pp=2. Default: one rank");
+  app.add_option("--split-at", options.splitAt,
+                 "Where pp's later stages start: 'layers.8,layers.16'.\n"
+                 "Default: stages of equal cost");
   app.add_option("--plan", options.plan,
                  "auto (default), or 'w1=colwise,w2=colwise,out_proj=rowwise'");
   app.add_flag("--sequence-parallel", options.sequenceParallel,

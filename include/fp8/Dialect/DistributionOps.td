@@ -46,6 +46,27 @@ def Fp8_ReshardOp
   let hasFolder = 1;
 }
 
+def Fp8_HandoffOp : Fp8_Op<"handoff", [
+    Pure, Fp8_Shardable, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The same tensor, on another pipeline stage";
+  let description = [{
+    What derives from its result runs on stage `to`. Its gradient is a handoff
+    the other way. Splitting the stages turns it into `fp8.send` and `fp8.recv`.
+
+    ```mlir
+    %hidden = fp8.handoff %x from 0 to 1 : tensor<8x32xf32>
+    ```
+
+    Constraints:
+    - (C1) The stages differ, and are below the module's `fp8.stage_count`.
+  }];
+  let arguments = (ins Fp8_Tensor:$input, I64Attr:$from, I64Attr:$to);
+  let results = (outs Fp8_Tensor:$result);
+  let assemblyFormat =
+      "$input `from` $from `to` $to attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
 //===--- Ops on one rank's shards -----------------------------------------===//
 
 def Fp8_AxisIndexOp : Fp8_Op<"axis_index", [Pure]> {

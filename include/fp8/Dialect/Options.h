@@ -19,6 +19,12 @@ FailureOr<SmallVector<StringRef>> matchLayers(ArrayRef<StringRef> layers,
                                               StringRef pattern,
                                               StringRef option, Location loc);
 
+/// The path of the module that `op` comes from, if it says.
+std::optional<StringRef> findPath(Operation *op);
+
+/// `path` and the modules around it, from the root, whose path is empty.
+SmallVector<StringRef> getAncestors(StringRef path);
+
 struct Target {
   /// 89 for sm_89, and so on; 0 for the CPU.
   unsigned computeCapability = 0;

@@ -36,6 +36,9 @@ constexpr StringLiteral kAliases = "fp8.aliases";
 constexpr StringLiteral kSharding = "fp8.sharding";
 /// The whole shape of a local tensor. By default, all shards are equal.
 constexpr StringLiteral kShape = "fp8.shape";
+/// The pipeline stages that hold the tensor; once they are split, by default
+/// all.
+constexpr StringLiteral kStages = "fp8.stages";
 
 // On functions.
 constexpr StringLiteral kLocal = "fp8.local";
@@ -43,6 +46,8 @@ constexpr StringLiteral kLocal = "fp8.local";
 constexpr StringLiteral kRanks = "fp8.ranks";
 /// The entry point that a function serves; by default, its own name.
 constexpr StringLiteral kEntry = "fp8.entry";
+/// The one pipeline stage that a local function serves.
+constexpr StringLiteral kStage = "fp8.stage";
 constexpr StringLiteral kPrepare = "fp8.prepare";
 constexpr StringLiteral kArenaBytes = "fp8.arena_bytes";
 
@@ -73,6 +78,8 @@ constexpr StringLiteral kTarget = "fp8.target";
 constexpr StringLiteral kOptimizer = "fp8.optimizer";
 /// Replicas along dp may run different programs.
 constexpr StringLiteral kPerReplica = "fp8.per_replica";
+/// How many pipeline stages the functions have been cut into.
+constexpr StringLiteral kStageCount = "fp8.stage_count";
 constexpr StringLiteral kLayers = "fp8.layers";
 constexpr StringLiteral kEmbeddings = "fp8.embeddings";
 constexpr StringLiteral kNotes = "fp8.notes";
@@ -106,6 +113,8 @@ struct Port {
   DenseI64ArrayAttr statedShape;
   /// Null if there are none.
   ArrayAttr aliases;
+  /// Null if the function names none.
+  DenseI64ArrayAttr stages;
   /// A parameter, or an input or state that training has made of one.
   bool isWeight = false;
 

@@ -50,17 +50,17 @@ class Replicas:
 
     def count_rows(self, leaves: Sequence[Any], *must_agree: Any) -> Rows:
         calls = self.exchange([*map(_describe, leaves), *map(_describe, must_agree)])
-        tp = self._ranks.mesh.tp
+        ranks = self._ranks
         for rank, call in enumerate(calls):
             # Replicas may differ in their rows, but the ranks within one may not.
-            for other, skipped in (0, 1), (rank - rank % tp, 0):
+            for other, skipped in (0, 1), (ranks.replica_of(rank) * ranks.mesh.tp, 0):
                 if [each[skipped:] for each in call] != [each[skipped:] for each in calls[other]]:
                     raise ValueError(
                         f"ranks {other} and {rank} make different calls, on {_shapes(calls[other])}"
                         f" and on {_shapes(call)}. Only dimension 0 of tensors may differ, and only"
                         " between dp replicas; Python values may not"
                     )
-        rows = [tuple(call[leaf][0] for call in calls[::tp]) for leaf in range(len(leaves))]
+        rows = [tuple(call[leaf][0] for call in calls[ranks.leaders]) for leaf in range(len(leaves))]
         # Beside a larger batch, a single row that all have is there to be broadcast.
         least = 1 if any(count > 1 for each in rows for count in each) else -1
         shared = {index for index, each in enumerate(rows) if set(each) in ({-1}, {least})}
@@ -79,7 +79,7 @@ class Replicas:
         return [index for index in own if any(each[index] != own[index] for each in everyone)]
 
     def join(self, part: torch.Tensor) -> torch.Tensor:
-        parts = self.exchange(part.to("cpu", copy=True))[:: self._ranks.mesh.tp]
+        parts = self.exchange(part.to("cpu", copy=True))[self._ranks.leaders]
         return torch.cat(parts).to(part.device)
 
 
