@@ -215,7 +215,7 @@ class ProgramSet(Opaque):
             flags += ["--backward", *self.options.training_flags()]
         elif self._per_replica and not self.options.fsdp:
             flags.append("--no-fsdp")
-        elif self.options.microbatches:
+        elif self.options.microbatches and self._wrap is None:
             flags.append(f"--microbatches={self.options.microbatches}")
         return [*flags, "--per-replica"] if self._per_replica else flags
 

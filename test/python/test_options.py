@@ -21,7 +21,7 @@ from fp8c._options import RECIPES, TARGETS, Mesh, Options
         ({"recipe": 8}, TypeError, "recipe=8: expected a string"),
         ({"skip": ["a,b"]}, ValueError, "without a comma"),
         ({"skip": [0]}, TypeError, "0 is not a string"),
-        ({"mesh": {"pp": 2}}, ValueError, "unknown axis 'pp'"),
+        ({"mesh": {"ep": 2}}, ValueError, "unknown axis 'ep'"),
         ({"mesh": {"tp": 0}}, ValueError, "0 is not positive"),
         ({"mesh": {"tp": 2.0}}, TypeError, "2.0 is not an integer"),
         ({"mesh": "tp=2,tp=3"}, ValueError, "named twice"),

@@ -33,5 +33,9 @@ def test_a_trainer_in_four_processes():
     assert torchrun("trainer_as_a_rank.py").count("all checked") == 4
 
 
+def test_a_pipeline_in_four_processes():
+    assert torchrun("pipeline_as_a_rank.py").count("all checked") == 4
+
+
 def test_quantized_weights_in_four_processes():
     assert torchrun("quantized_as_a_rank.py").count("all checked") == 4
