@@ -322,7 +322,8 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_memory(const fp8rt_session *session,
                                                 fp8rt_memory_use *use);
 
 /** A tensor's shape in this process: the whole, or if the process is one rank,
- * that rank's part. */
+ * that rank's part. What only other pipeline stages hold has the shape [0],
+ * unless it is an input. */
 FP8RT_CHECKED fp8rt_status
 fp8rt_session_local_shape(const fp8rt_session *session, uint32_t tensor,
                           size_t *dims, const int64_t **shape);
