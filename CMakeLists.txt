@@ -20,6 +20,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(schema)
 add_subdirectory(runtime)
+add_subdirectory(tools/fp8-ckpt)
 add_subdirectory(tools/fp8-run)
 
 if(FP8_BUILD_COMPILER)

@@ -31,7 +31,7 @@ function(fp8_install destination rpath)
 endfunction()
 
 fp8_install(fp8c $ORIGIN/lib _runtime)
-fp8_install(fp8c/bin $ORIGIN/../lib fp8-run)
+fp8_install(fp8c/bin $ORIGIN/../lib fp8-ckpt fp8-run)
 if(FP8_BUILD_COMPILER)
   fp8_install(fp8c/bin ${LLVM_LIBRARY_DIR} fp8-compile fp8-opt)
 endif()

@@ -15,6 +15,28 @@ add_subdirectory(cuda)
 
 # Everything behind the C API. Tests of the parts link this.
 add_library(fp8rt-core STATIC
+  checkpoint/Background.cpp
+  checkpoint/Balance.cpp
+  checkpoint/Checkpoint.cpp
+  checkpoint/Checksums.cpp
+  checkpoint/Consensus.cpp
+  checkpoint/Dequantize.cpp
+  checkpoint/Exchange.cpp
+  checkpoint/Folder.cpp
+  checkpoint/Grid.cpp
+  checkpoint/Json.cpp
+  checkpoint/Load.cpp
+  checkpoint/Manifest.cpp
+  checkpoint/Reader.cpp
+  checkpoint/Save.cpp
+  checkpoint/SavePlan.cpp
+  checkpoint/Shard.cpp
+  checkpoint/Target.cpp
+  checkpoint/Torch.cpp
+  checkpoint/Validate.cpp
+  checkpoint/Wholes.cpp
+  checkpoint/Workers.cpp
+  checkpoint/Writer.cpp
   comm/DirectoryStore.cpp
   comm/Gloo.cpp
   comm/HostCommunicator.cpp
@@ -35,6 +57,7 @@ add_library(fp8rt-core STATIC
   group/HostCodec.cpp
   group/Request.cpp
   program/Access.cpp
+  program/Box.cpp
   program/Listing.cpp
   program/Mesh.cpp
   program/ModelFolder.cpp
@@ -47,6 +70,7 @@ add_library(fp8rt-core STATIC
   program/ValidateComputation.cpp
   program/ValidateSchedule.cpp
   session/Calls.cpp
+  session/Checkpoints.cpp
   session/Crew.cpp
   session/Family.cpp
   session/Session.cpp
@@ -61,6 +85,7 @@ target_link_libraries(fp8rt-core
 set_source_files_properties(group/HostCodec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 add_library(fp8rt SHARED
+  api/Checkpoints.cpp
   api/Groups.cpp
   api/Options.cpp
   api/Programs.cpp

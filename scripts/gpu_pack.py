@@ -20,7 +20,7 @@ NAME, ARCH, LIMIT_MIB = "fp8c-gpu-check", "sm_90", 50
 
 SOURCES = ["bench", "docs/gpu-check.md", "examples", "pyproject.toml", "scripts"]
 SOURCES += ["test/data", "test/e2e", "test/python"]
-EXECUTABLES = ["bin/fp8-run", "test/runtime-test"]
+EXECUTABLES = ["bin/fp8-ckpt", "bin/fp8-run", "test/runtime-test"]
 MODULE = "python/fp8c/_runtime.abi3.so"
 PACKAGES = ["safetensors", "torchao", "pytest", "pytest-xdist"]
 PACKAGES += ["execnet", "iniconfig", "packaging", "pluggy", "pygments", "tqdm"]

@@ -51,6 +51,10 @@ def _become(command: str) -> NoReturn:
         sys.exit(f"{command}: error: {error}")
 
 
+def fp8_ckpt() -> NoReturn:
+    _become("fp8-ckpt")
+
+
 def fp8_compile() -> NoReturn:
     _become("fp8-compile")
 

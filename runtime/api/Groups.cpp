@@ -2,18 +2,13 @@
 
 #include "api/Handles.h"
 #include "api/Options.h"
+#include "api/Ranks.h"
 #include "comm/Threads.h"
-#include "group/Group.h"
 
 #include <numeric>
 
 using namespace fp8;
 using namespace fp8::rt;
-
-// NOLINTNEXTLINE(readability-identifier-naming): the C API names it.
-struct fp8rt_group : Group {
-  using Group::Group;
-};
 
 template <typename T>
 static std::span<const T> arrayOf(const T *first, size_t count,

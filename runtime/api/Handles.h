@@ -13,6 +13,9 @@
 // NOLINTBEGIN(readability-identifier-naming): the C API names these.
 struct fp8rt_tensors {
   fp8::rt::TensorSet set;
+  /// Whole copies of a checkpoint's tensors, for those who have asked for data.
+  mutable std::map<std::string, std::vector<std::byte>> assembled;
+  mutable std::mutex mutex;
 };
 
 struct fp8rt_program {

@@ -2,8 +2,8 @@
 
 #include "api/Handles.h"
 #include "api/Options.h"
+#include "api/Ranks.h"
 #include "program/Access.h"
-#include "session/Session.h"
 
 using namespace fp8;
 using namespace fp8::rt;
@@ -11,11 +11,6 @@ using namespace fp8::rt;
 static_assert(FP8RT_ALL_REDUCE == int(fb::CollectiveKind::AllReduce) &&
                   FP8RT_RECV == int(fb::CollectiveKind::Recv),
               "the C API numbers collectives as the schema does");
-
-// NOLINTNEXTLINE(readability-identifier-naming): the C API names it.
-struct fp8rt_session : Session {
-  using Session::Session;
-};
 
 namespace {
 

@@ -1,6 +1,7 @@
 //===- Tensors.cpp - The C API of tensor sets -----------------------------===//
 
 #include "api/Handles.h"
+#include "checkpoint/Wholes.h"
 #include "program/ModelFolder.h"
 #include "program/Safetensors.h"
 #include "support/DType.h"
@@ -12,6 +13,28 @@ static_assert(FP8RT_F32 == int(fb::DType::F32) &&
                   FP8RT_E4M3 == int(fb::DType::E4M3) &&
                   FP8RT_I64 == int(fb::DType::I64),
               "the C API numbers types as the schema does");
+
+static TensorSet openTensors(const char *path) {
+  if (checkpoint::isCheckpoint(path))
+    return tensorsOf(checkpoint::Checkpoint::open(path));
+  std::error_code absent;
+  return std::filesystem::is_directory(path, absent) ? readModelFolder(path)
+                                                     : readSafetensors(path);
+}
+
+static Bytes dataOf(const fp8rt_tensors &tensors, const std::string &name,
+                    const GivenTensor &tensor) {
+  if (!tensor.reader)
+    return tensor.data;
+  std::lock_guard lock(tensors.mutex);
+  if (!tensors.assembled.contains(name)) {
+    std::vector<std::byte> data(bytesOf(tensor.dtype, tensor.shape));
+    Box whole = Box::whole(tensor.shape);
+    tensor.reader(whole, data.data(), whole);
+    tensors.assembled[name] = std::move(data);
+  }
+  return tensors.assembled[name];
+}
 
 const char *fp8rt_dtype_name(fp8rt_dtype dtype) {
   return nameOf(fb::DType(dtype));
@@ -27,11 +50,7 @@ fp8rt_status fp8rt_tensors_create(fp8rt_tensors **tensors) {
 fp8rt_status fp8rt_tensors_open(const char *path, fp8rt_tensors **tensors) {
   return guard([&] {
     notNull(tensors, "tensors");
-    std::error_code absent;
-    bool isFolder =
-        std::filesystem::is_directory(notNull(path, "path"), absent);
-    *tensors = new fp8rt_tensors{isFolder ? readModelFolder(path)
-                                          : readSafetensors(path)};
+    *tensors = new fp8rt_tensors{openTensors(notNull(path, "path"))};
   });
 }
 
@@ -84,10 +103,11 @@ fp8rt_status fp8rt_tensors_get(const fp8rt_tensors *tensors, const char *name,
     if (!set.find(notNull(name, "name")))
       throw Error("there is no tensor '{}'", name);
     const auto &[key, tensor] = *set.all().find(name);
+    Bytes bytes = dataOf(*tensors, key, tensor);
     *notNull(info, "info") = {key.c_str(), fp8rt_dtype(tensor.dtype),
                               tensor.shape.size(), tensor.shape.data(),
-                              tensor.data.size()};
-    *notNull(data, "data") = tensor.data.data();
+                              bytes.size()};
+    *notNull(data, "data") = bytes.data();
   });
 }
 

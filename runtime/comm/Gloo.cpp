@@ -10,6 +10,7 @@
 #include "comm/Gloo.h"
 
 #include "comm/GlooWaiter.h"
+#include "comm/Strings.h"
 
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
@@ -17,6 +18,7 @@
 
 #include <array>
 #include <csignal>
+#include <map>
 
 namespace fp8::rt {
 namespace {
@@ -72,11 +74,37 @@ private:
   std::string prefix;
 };
 
+/// A store on links that exist already. As Gloo connects, all members set a key
+/// at the same points, and before they ask for those of the others.
+class GatheringStore final : public Store {
+public:
+  explicit GatheringStore(Communicator &links) : links(links) {}
+
+  void set(std::string_view key, std::string_view value) override {
+    std::vector<std::string> keys = gatherStrings(links, key),
+                             values = gatherStrings(links, value);
+    for (size_t member = 0; member < keys.size(); ++member)
+      known[keys[member]] = values[member];
+  }
+
+  std::string get(std::string_view key) override {
+    auto found = known.find(key);
+    if (found == known.end())
+      throw Error("no rank has given Gloo's key '{}'", key);
+    return found->second;
+  }
+
+private:
+  Communicator &links;
+  std::map<std::string, std::string, std::less<>> known;
+};
+
 class GlooCommunicator final : public HostCommunicator {
 public:
   GlooCommunicator(Store &store, std::string_view name, Membership membership,
                    const std::string &interface)
-      : HostCommunicator(std::move(membership)), peers(size()) {
+      : HostCommunicator(std::move(membership)), interface(interface),
+        peers(size()) {
     SigpipeShield shield;
     gloo::transport::tcp::attr address;
     address.iface = interface;
@@ -100,6 +128,11 @@ public:
   }
 
   ~GlooCommunicator() override { abort(""); }
+
+  std::unique_ptr<HostCommunicator> duplicate() override {
+    GatheringStore store(*this);
+    return std::make_unique<GlooCommunicator>(store, "", group, interface);
+  }
 
   void poll() override {
     if (hasLeft())
@@ -217,6 +250,7 @@ private:
     }
   }
 
+  std::string interface;
   std::unique_ptr<gloo::rendezvous::Context> context;
   std::vector<Peer> peers;
   GlooWaiter waiter;

@@ -40,6 +40,9 @@ public:
   void recv(Transfer transfer, unsigned peer, fb::Stream) final;
   void abort(std::string_view reason) noexcept final;
 
+  /// New links among the same members, for another thread. All call it.
+  virtual std::unique_ptr<HostCommunicator> duplicate() = 0;
+
 protected:
   explicit HostCommunicator(Membership group);
 

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <mutex>
 
 namespace fp8::rt {
 namespace {
@@ -32,6 +34,20 @@ struct PostOffice {
     return mailboxes[from * departures.size() + to];
   }
 
+  /// The office of every member's `number`th duplicate.
+  std::shared_ptr<PostOffice> branch(uint64_t number) {
+    std::lock_guard lock(mutex);
+    auto &[office, takers] = branches[number];
+    if (!office)
+      office = std::make_shared<PostOffice>(departures.size());
+    std::shared_ptr<PostOffice> taken = office;
+    if (++takers == departures.size())
+      branches.erase(number);
+    return taken;
+  }
+
+  std::mutex mutex;
+  std::map<uint64_t, std::pair<std::shared_ptr<PostOffice>, size_t>> branches;
   std::vector<Mailbox> mailboxes;
   std::vector<Departure> departures;
   Notifier notifier;
@@ -43,6 +59,11 @@ public:
       : HostCommunicator(std::move(group)), office(std::move(office)) {}
 
   ~ThreadCommunicator() override { abort(""); }
+
+  std::unique_ptr<HostCommunicator> duplicate() override {
+    return std::make_unique<ThreadCommunicator>(group,
+                                                office->branch(duplicates++));
+  }
 
 private:
   void exchange(std::span<const Messages> messages) override {
@@ -107,6 +128,7 @@ private:
 
   std::shared_ptr<PostOffice> office;
   Clock::time_point deadline;
+  uint64_t duplicates = 0;
 };
 
 } // namespace

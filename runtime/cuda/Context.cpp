@@ -85,6 +85,28 @@ void Context::copy(GpuRows to, GpuRows from, size_t width, size_t rows) {
   check(driver().memcpy3DPeerAsync(&copy, stream), "copy between GPUs");
 }
 
+void Context::upload(void *to, const void *from, size_t bytes) {
+  if (bytes == 0)
+    return;
+  Gpu::Scope scope(gpu);
+  drain();
+  check(driver().memcpyHtoDAsync(toDevicePointer(to), from, bytes,
+                                 streams.compute()),
+        "copy to the GPU");
+  drain();
+}
+
+void Context::download(void *to, const void *from, size_t bytes) {
+  if (bytes == 0)
+    return;
+  Gpu::Scope scope(gpu);
+  drain();
+  check(driver().memcpyDtoHAsync(to, toDevicePointer(from), bytes,
+                                 streams.compute()),
+        "copy from the GPU");
+  drain();
+}
+
 void Context::borrowStream(void *stream) {
   streams.borrow(static_cast<CUstream>(stream));
 }

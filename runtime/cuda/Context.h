@@ -23,6 +23,8 @@ public:
 
   unsigned ordinal() const override { return options.ordinal; }
   void copy(GpuRows to, GpuRows from, size_t width, size_t rows) override;
+  void upload(void *to, const void *from, size_t bytes) override;
+  void download(void *to, const void *from, size_t bytes) override;
   void borrowStream(void *stream) override;
   void returnStream() override { streams.giveBack(); }
   void drainQuietly() noexcept override;

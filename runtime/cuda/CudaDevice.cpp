@@ -54,25 +54,11 @@ std::unique_ptr<Event> CudaDevice::createEvent() {
 // with pinned memory returns before it is done: hence a drain on either side.
 
 void CudaDevice::upload(void *to, const void *from, size_t bytes) {
-  if (bytes == 0)
-    return;
-  Gpu::Scope scope(gpu);
-  context->drain();
-  check(driver().memcpyHtoDAsync(toDevicePointer(to), from, bytes,
-                                 streams.compute()),
-        "copy to the GPU");
-  context->drain();
+  context->upload(to, from, bytes);
 }
 
 void CudaDevice::download(void *to, const void *from, size_t bytes) {
-  if (bytes == 0)
-    return;
-  Gpu::Scope scope(gpu);
-  context->drain();
-  check(driver().memcpyDtoHAsync(to, toDevicePointer(from), bytes,
-                                 streams.compute()),
-        "copy from the GPU");
-  context->drain();
+  context->download(to, from, bytes);
 }
 
 void CudaDevice::launch(unsigned kernel, std::span<void *const> args) {

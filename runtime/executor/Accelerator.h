@@ -25,6 +25,10 @@ public:
   /// Queues a copy on the compute stream. One end may be on another GPU.
   virtual void copy(GpuRows to, GpuRows from, size_t width, size_t rows) = 0;
 
+  /// As those of Device.
+  virtual void upload(void *to, const void *from, size_t bytes) = 0;
+  virtual void download(void *to, const void *from, size_t bytes) = 0;
+
   /// Makes the caller's CUstream the compute stream until returnStream(). Work
   /// on it follows all that came before, and precedes all that comes after.
   virtual void borrowStream(void *stream) = 0;

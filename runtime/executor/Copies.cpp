@@ -83,6 +83,19 @@ void copyFromHost(Device &device, std::byte *to, fb::DType dtype,
     finishPiece();
 }
 
+void copyFromReader(Device &device, std::byte *to, fb::DType dtype,
+                    const Part &part, const Whole &whole) {
+  bool isDirect = !device.accelerator() && dtype == whole.dtype;
+  std::vector<std::byte> staging(isDirect ? 0
+                                          : part.size() * sizeOf(whole.dtype));
+  forEachBox(part, [&](const Box &box, const Box &frame) {
+    (*whole.reader)(box, isDirect ? to : staging.data(), frame);
+  });
+  if (!staging.empty())
+    copyFromHost(device, to, dtype, part.alone(),
+                 {staging.data(), whole.dtype});
+}
+
 void copyFromGpu(Accelerator &gpu, std::byte *to, const Part &part,
                  const Whole &whole) {
   forEachRows(part, sizeOf(whole.dtype), [&](const Rows &rows) {
@@ -107,7 +120,8 @@ void convertFromGpu(Device &device, std::byte *to, fb::DType dtype,
 std::byte *findInPlace(const Device &device, const Part &part,
                        const Whole &whole) {
   const Accelerator *gpu = device.accelerator();
-  if (!part.start() || whole.gpu != (gpu ? gpu->ordinal() : Location()))
+  if (whole.reader || !part.start() ||
+      whole.gpu != (gpu ? gpu->ordinal() : Location()))
     return nullptr;
   std::byte *address = whole.data + *part.start() * sizeOf(whole.dtype);
   uintptr_t alignment = gpu ? gpuAlignment : cpuAlignment;
@@ -117,7 +131,9 @@ std::byte *findInPlace(const Device &device, const Part &part,
 
 void copyIn(Device &device, std::byte *to, fb::DType dtype, const Part &part,
             const Whole &whole) {
-  if (!whole.gpu)
+  if (whole.reader)
+    copyFromReader(device, to, dtype, part, whole);
+  else if (!whole.gpu)
     copyFromHost(device, to, dtype, part, whole);
   else if (dtype == whole.dtype)
     copyFromGpu(*device.accelerator(), to, part, whole);

@@ -16,10 +16,13 @@ struct Whole {
   Location gpu;
   /// The file that holds the data, if one does.
   const MappedFile *file = nullptr;
+  /// If there is one, it stands in for `data`.
+  const BoxReader *reader = nullptr;
 
   static Whole of(const GivenTensor &tensor) {
     return {const_cast<std::byte *>(tensor.data.data()), tensor.dtype,
-            tensor.gpu, tensor.file.get()};
+            tensor.gpu, tensor.file.get(),
+            tensor.reader ? &tensor.reader : nullptr};
   }
 };
 

@@ -34,6 +34,7 @@ public:
   ~Executor();
 
   const Memory &buffers() const { return memory; }
+  Memory &buffers() { return memory; }
   /// Whether load() would look for this weight or state.
   bool lacks(unsigned tensor, bool prepares) const;
 

@@ -60,6 +60,8 @@ public:
   /// Fills our part of `tensor` from the whole, converting its type.
   void fill(unsigned tensor, const Whole &whole);
   void zero(unsigned tensor);
+  /// After its buffer has been written directly.
+  void markFilled(unsigned tensor) { tensors[tensor]->filled = true; }
   /// Uses our part where it lies in `given`. Returns false if it cannot.
   bool borrow(unsigned tensor, const GivenTensor &given);
 

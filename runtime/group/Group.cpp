@@ -95,21 +95,12 @@ Proposal Group::propose(const std::function<Request()> &describe) const {
   }
 }
 
-void Group::call(const std::function<Request()> &describe) {
+void Group::useLinks(const std::function<void(Communicator &)> &work) {
   if (failure)
     throw Error("the group has ended after a failure: {}", *failure);
-  std::optional<std::string> disagreement;
   try {
     Interruptible scope([this] { checkCaller(isInterrupted); });
-    Proposal proposal = propose(describe);
-    disagreement = findDisagreement(*host, proposal);
-    if (!disagreement) {
-      const auto &request = std::get<Request>(proposal);
-      Tally &tally = counted[request.kind];
-      tally.bytes +=
-          request.gpu ? deliverOnGpu(request) : onHost.deliver(request);
-      ++tally.calls;
-    }
+    work(*host);
   } catch (const std::exception &error) {
     failure = error.what();
     host->abort(*failure);
@@ -117,6 +108,22 @@ void Group::call(const std::function<Request()> &describe) {
       nccl->abort(*failure);
     throw;
   }
+}
+
+void Group::call(const std::function<Request()> &describe) {
+  std::optional<std::string> disagreement;
+  auto work = [&](Communicator &links) {
+    Proposal proposal = propose(describe);
+    disagreement = findDisagreement(links, proposal);
+    if (!disagreement) {
+      const auto &request = std::get<Request>(proposal);
+      Tally &tally = counted[request.kind];
+      tally.bytes +=
+          request.gpu ? deliverOnGpu(request) : onHost.deliver(request);
+      ++tally.calls;
+    }
+  };
+  useLinks(std::ref(work));
   if (disagreement)
     throw Error("{}", *disagreement);
 }

@@ -28,6 +28,9 @@ public:
   /// the ranks disagree, all throw Error and the group goes on.
   void call(const std::function<Request()> &describe);
 
+  /// Runs `work` on the hosts' links. If it throws, the group ends.
+  void useLinks(const std::function<void(Communicator &)> &work);
+
   const Traffic &traffic() const { return counted; }
 
 private:

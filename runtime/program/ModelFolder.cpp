@@ -71,4 +71,8 @@ TensorSet readModelFolder(const fs::path &folder) {
                   : "");
 }
 
+bool isModelFolder(const fs::path &folder) {
+  return isListed(folder / singleName) || isListed(folder / indexName);
+}
+
 } // namespace fp8::rt

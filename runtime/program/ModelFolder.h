@@ -11,6 +11,9 @@ namespace fp8::rt {
 /// model.safetensors.index.json lists. No data is read yet.
 TensorSet readModelFolder(const std::filesystem::path &folder);
 
+/// Whether it has either of those files.
+bool isModelFolder(const std::filesystem::path &folder);
+
 } // namespace fp8::rt
 
 #endif // FP8RT_PROGRAM_MODELFOLDER_H

@@ -30,6 +30,12 @@ public:
   /// False on a pipeline stage that lacks the tensor. The size is then 0.
   bool isHeld() const { return held; }
 
+  /// What it holds of a dimension, in its own order. Not after alone().
+  std::vector<fb::Range> rangesIn(size_t dim) const {
+    return dim + 1 < dims.size() ? dims[dim + 1].ranges
+                                 : std::vector{fb::Range(0, extents[dim])};
+  }
+
   /// If the part is one run of the whole, the element with which that begins.
   std::optional<size_t> start() const { return first; }
 

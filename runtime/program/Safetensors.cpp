@@ -48,7 +48,7 @@ public:
   Reader(std::shared_ptr<const MappedFile> file, TensorSet &tensors)
       : file(std::move(file)), tensors(tensors) {}
 
-  void read() {
+  SafetensorsHeader read() {
     Bytes bytes = file->bytes();
     uint64_t headerBytes = 0;
     if (bytes.size() <= sizeof headerBytes)
@@ -63,6 +63,7 @@ public:
     data = bytes.subspan(headerBytes);
     parse({reinterpret_cast<const char *>(bytes.data()), headerBytes});
     checkCoverage();
+    return {file, {file->bytes().data(), data.data()}, std::move(metadata)};
   }
 
 private:
@@ -81,7 +82,7 @@ private:
         return true;
       }
       if (name == metadataKey)
-        checkMetadata(parsed);
+        readMetadata(parsed);
       else
         readEntry(name, parsed);
       return false;
@@ -93,12 +94,13 @@ private:
     }
   }
 
-  static void checkMetadata(const Json &metadata) {
+  void readMetadata(const Json &map) {
     auto isString = [](const Json &value) { return value.is_string(); };
-    if (!metadata.is_null() &&
-        !(metadata.is_object() &&
-          std::all_of(metadata.begin(), metadata.end(), isString)))
+    if (map.is_null())
+      return;
+    if (!map.is_object() || !std::all_of(map.begin(), map.end(), isString))
       throw Error("{} does not map strings to strings", metadataKey);
+    map.get_to(metadata);
   }
 
   void readEntry(const std::string &name, const Json &entry) {
@@ -142,46 +144,66 @@ private:
   std::shared_ptr<const MappedFile> file;
   TensorSet &tensors;
   Bytes data;
+  Metadata metadata;
   std::vector<std::tuple<size_t, size_t, std::string>> extents;
 };
 
 } // namespace
 
-TensorSet readSafetensors(const std::filesystem::path &path) {
+TensorSet readSafetensors(const std::filesystem::path &path,
+                          SafetensorsHeader *header) {
   std::string origin = fmt::format("'{}'", path.string());
   TensorSet tensors(origin);
   Reader reader(std::make_shared<MappedFile>(path), tensors);
-  within(origin, [&] { reader.read(); });
+  SafetensorsHeader found = within(origin, [&] { return reader.read(); });
+  if (header)
+    *header = std::move(found);
   return tensors;
+}
+
+std::string layOutSafetensors(std::vector<SafetensorsEntry> &entries,
+                              const Metadata &metadata) {
+  // Wide types go first, which leaves every tensor aligned.
+  std::ranges::sort(entries, {}, [](const SafetensorsEntry &entry) {
+    return std::pair(-int(bitsOf(entry.dtype)), std::string_view(entry.name));
+  });
+  Json all = Json::object();
+  if (!metadata.empty())
+    all[metadataKey] = metadata;
+  size_t offset = 0;
+  for (const auto &[name, dtype, shape] : entries) {
+    if (size_t(dtype) >= typeNames.size() || name == metadataKey)
+      throw Error("safetensors cannot hold a tensor '{}' of {}", name,
+                  nameOf(dtype));
+    size_t end = offset + bytesOf(dtype, shape);
+    all[name] = {{"dtype", typeNames[size_t(dtype)]},
+                 {"shape", shape},
+                 {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+
+  std::string text = all.dump();
+  uint64_t bytes = roundUp(text.size(), 8);
+  if (bytes > maxHeaderBytes)
+    throw Error("a safetensors header of {} bytes is above the limit of {}",
+                bytes, maxHeaderBytes);
+  text.resize(bytes, ' ');
+  return text.insert(0, reinterpret_cast<const char *>(&bytes), sizeof bytes);
 }
 
 void writeSafetensors(const std::filesystem::path &path,
                       const TensorSet &tensors) {
-  Json entries = Json::object();
-  std::vector<Bytes> pieces;
-  size_t offset = 0;
-  // Wide types go first, which leaves every tensor aligned.
-  for (unsigned bits = 64; bits > 0; bits /= 2)
-    for (const auto &[name, tensor] : tensors.all()) {
-      if (bitsOf(tensor.dtype) != bits)
-        continue;
-      if (tensor.gpu)
-        throw Error("tensor '{}' is on a GPU, and cannot be saved", name);
-      if (size_t(tensor.dtype) >= typeNames.size() || name == metadataKey)
-        throw Error("safetensors cannot hold a tensor '{}' of {}", name,
-                    nameOf(tensor.dtype));
-      entries[name] = {{"dtype", typeNames[size_t(tensor.dtype)]},
-                       {"shape", tensor.shape},
-                       {"data_offsets", {offset, offset + tensor.data.size()}}};
-      pieces.push_back(tensor.data);
-      offset += tensor.data.size();
-    }
-
-  std::string header = entries.dump();
-  uint64_t headerBytes = roundUp(header.size(), 8);
-  header.resize(headerBytes, ' ');
-  pieces.insert(pieces.begin(),
-                {std::as_bytes(std::span(&headerBytes, 1)), asBytes(header)});
+  std::vector<SafetensorsEntry> entries;
+  for (const auto &[name, tensor] : tensors.all()) {
+    if (tensor.gpu || tensor.reader)
+      throw Error("tensor '{}' is {}, and cannot be saved", name,
+                  tensor.gpu ? "on a GPU" : "in the shards of a checkpoint");
+    entries.push_back({name, tensor.dtype, tensor.shape});
+  }
+  std::string header = layOutSafetensors(entries);
+  std::vector pieces{asBytes(header)};
+  for (const SafetensorsEntry &entry : entries)
+    pieces.push_back(tensors.find(entry.name)->data);
   writeAtomically(path, pieces);
 }
 

@@ -25,7 +25,7 @@ void TensorSet::add(const std::string &name, GivenTensor tensor) {
 void TensorSet::put(const std::string &name, GivenTensor tensor) {
   within(fmt::format("tensor '{}'", name), [&] {
     size_t bytes = bytesOf(tensor.dtype, tensor.shape);
-    if (tensor.data.size() != bytes)
+    if (!tensor.reader && tensor.data.size() != bytes)
       throw Error("it has {} bytes, and {} needs {}", tensor.data.size(),
                   describe(tensor.dtype, tensor.shape), bytes);
   });
@@ -41,6 +41,11 @@ bool TensorSet::take(const std::string &name, TensorSet &other) {
 void TensorSet::addForeign(const std::string &name, std::string type) {
   checkUnused(name);
   foreignTypes.emplace(name, std::move(type));
+}
+
+void TensorSet::checkTypes() const {
+  for (const auto &[name, type] : foreignTypes)
+    find(name);
 }
 
 const GivenTensor *TensorSet::find(const std::string &name) const {

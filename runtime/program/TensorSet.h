@@ -3,6 +3,7 @@
 #ifndef FP8RT_PROGRAM_TENSORSET_H
 #define FP8RT_PROGRAM_TENSORSET_H
 
+#include "program/Box.h"
 #include "program_generated.h"
 #include "support/File.h"
 
@@ -27,6 +28,8 @@ struct GivenTensor {
   Location gpu;
   /// If there is one, the data lasts as long as it does, and may be kept.
   std::shared_ptr<const void> loan;
+  /// If there is one, `data` is empty, and boxes are read as they are needed.
+  BoxReader reader;
 };
 
 class TensorSet {
@@ -46,6 +49,9 @@ public:
 
   /// Notes a tensor of a type that we lack. Only using it is an error.
   void addForeign(const std::string &name, std::string type);
+
+  /// Throws Error if it has any such tensor.
+  void checkTypes() const;
 
   bool contains(const std::string &name) const {
     return tensors.contains(name) || foreignTypes.contains(name);

@@ -3,6 +3,7 @@
 #ifndef FP8RT_SESSION_SESSION_H
 #define FP8RT_SESSION_SESSION_H
 
+#include "checkpoint/Request.h"
 #include "executor/Executor.h"
 #include "fp8rt/fp8rt.h"
 #include "session/Family.h"
@@ -30,6 +31,15 @@ public:
   /// What `values` lack becomes zeros if `resets`, and otherwise stays.
   void setState(const TensorSet &values, bool resets);
   fp8rt_memory_use memoryUse() const;
+
+  /// Gives the caller's shards, for this process's first rank.
+  using Extras = std::function<std::vector<checkpoint::Shard>()>;
+  /// Both return an outcome for each member. `weights` may be null.
+  std::vector<checkpoint::Outcome> save(const checkpoint::Request &request,
+                                        const Extras &extras,
+                                        const TensorSet *weights);
+  std::vector<checkpoint::Outcome> restore(const checkpoint::Request &request,
+                                           const Extras &extras);
 
   void setInputs(unsigned entry, const TensorSet &inputs);
   void run(unsigned entry);
@@ -70,6 +80,17 @@ private:
   bool agreeToPrepare();
   void fill(const TensorSet &weights, bool prepares);
   size_t callOn(unsigned member, unsigned entry);
+
+  /// Visits the state of every session that shares ours.
+  void
+  forEachState(const std::function<void(Session &, unsigned tensor)> &visit);
+  std::vector<checkpoint::Shard> shardsToSave(unsigned member,
+                                              const TensorSet *weights);
+  /// Runs `job` for each member, with links to all ranks. A Refusal leaves the
+  /// family running.
+  std::vector<checkpoint::Outcome> withHostLinks(
+      const std::function<checkpoint::Outcome(unsigned member, Communicator &)>
+          &job);
 
   // Members are destroyed from the last up, each before what it uses.
   std::shared_ptr<const Program> program;

@@ -56,27 +56,47 @@ MappedFile::~MappedFile() {
     munmap(data, size);
 }
 
-void MappedFile::evict() const { madvise(data, size, MADV_DONTNEED); }
+static int advise(Bytes bytes, int advice) {
+  size_t slack = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  return madvise(const_cast<std::byte *>(bytes.data()) - slack,
+                 bytes.size() + slack, advice);
+}
+
+void MappedFile::evict(Bytes some) const { advise(some, MADV_DONTNEED); }
+
+void MappedFile::fetch(Bytes some) const {
+  // Kernels before 5.14 do not know this advice, and fetch pages on touch.
+  if (advise(some, MADV_POPULATE_READ) != 0 &&
+      (errno == EFAULT || errno == EHWPOISON))
+    throw Error("bytes {} to {} cannot be read", some.data() - data,
+                some.data() + some.size() - data);
+}
 
 static void writeInPlace(const fs::path &path, int flags,
-                         std::span<const Bytes> pieces) {
-  Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666));
-  for (Bytes piece : pieces)
-    file.write(piece);
+                         const std::function<void(const Descriptor &)> &write) {
+  write(Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666)));
 }
 
 void writeAtomically(const fs::path &path, std::span<const Bytes> pieces) {
+  writeAtomically(path, [&](const Descriptor &file) {
+    for (Bytes piece : pieces)
+      file.write(piece);
+  });
+}
+
+void writeAtomically(const fs::path &path,
+                     const std::function<void(const Descriptor &)> &write) {
   within(fmt::format("cannot write '{}'", path.string()), [&] {
     std::error_code error;
     if (fs::is_other(fs::status(path, error)))
-      return writeInPlace(path, 0, pieces);
+      return writeInPlace(path, 0, write);
 
     fs::path target = fs::weakly_canonical(path, error);
     if (error)
       throw Error("{}", error.message());
     fs::path draft = target.parent_path() / (".fp8rt-" + uniqueToken());
     try {
-      writeInPlace(draft, O_CREAT | O_EXCL, pieces);
+      writeInPlace(draft, O_CREAT | O_EXCL, write);
       if (rename(draft.c_str(), target.c_str()) != 0)
         throw Error("{}", systemError());
     } catch (...) {

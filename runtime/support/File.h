@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -14,6 +15,10 @@ using Bytes = std::span<const std::byte>;
 
 inline Bytes asBytes(std::string_view text) {
   return std::as_bytes(std::span(text));
+}
+
+inline std::string_view asText(Bytes bytes) {
+  return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};
 }
 
 /// Owns an open file.
@@ -43,7 +48,11 @@ public:
   Bytes bytes() const { return {data, size}; }
 
   /// Takes the file's pages out of resident memory. They stay readable.
-  void evict() const;
+  void evict() const { evict(bytes()); }
+  void evict(Bytes some) const;
+  /// Makes some of its bytes resident. Where touching them would be a SIGBUS,
+  /// as on a bad disk, this throws Error.
+  void fetch(Bytes some) const;
 
 private:
   std::byte *data = nullptr;
@@ -54,6 +63,10 @@ private:
 /// is followed, and a device or pipe is written to, not replaced.
 void writeAtomically(const std::filesystem::path &path,
                      std::span<const Bytes> pieces);
+
+/// The same for what `write` writes.
+void writeAtomically(const std::filesystem::path &path,
+                     const std::function<void(const Descriptor &)> &write);
 
 /// Sixteen hexadecimal digits that no other call returns.
 std::string uniqueToken();

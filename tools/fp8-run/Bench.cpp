@@ -2,14 +2,14 @@
 
 #include "Bench.h"
 
-#include "Errors.h"
+#include "support/Errors.h"
 
 #include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <vector>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 static int64_t bytesInStatus(std::string_view field) {
   std::ifstream status("/proc/self/status");
@@ -52,4 +52,4 @@ Timing timeCalls(fp8rt::Session &session, uint32_t entry, uint32_t iterations) {
           (times[(count - 1) / 2] + times[count / 2]) / 2};
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools

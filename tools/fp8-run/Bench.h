@@ -5,7 +5,7 @@
 
 #include "fp8rt/Runtime.h"
 
-namespace fp8::run {
+namespace fp8::tools {
 
 /// In bytes, for the largest process.
 struct MemoryUse {
@@ -24,6 +24,6 @@ struct Timing {
 /// is 0. Every process of the session makes this call.
 Timing timeCalls(fp8rt::Session &session, uint32_t entry, uint32_t iterations);
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
 #endif // FP8RT_TOOLS_FP8_RUN_BENCH_H

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 static std::string namesOf(const fp8rt::Program &program,
                            std::span<const uint32_t> tensors) {
@@ -50,4 +50,4 @@ void inspect(const fp8rt::Program &program) {
   fmt::print("{}", program.listing());
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools

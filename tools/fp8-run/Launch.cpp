@@ -12,7 +12,7 @@
 #include <filesystem>
 #include <map>
 
-namespace fp8::run {
+namespace fp8::tools {
 namespace {
 
 struct Launcher {
@@ -151,4 +151,4 @@ int launchProcesses(uint32_t ranks,
   return family.wait();
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools

@@ -3,12 +3,12 @@
 #ifndef FP8RT_TOOLS_FP8_RUN_LAUNCH_H
 #define FP8RT_TOOLS_FP8_RUN_LAUNCH_H
 
-#include "Errors.h"
 #include "Options.h"
+#include "support/Errors.h"
 
 #include <functional>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 /// Reads this process's place from the variables of torchrun, mpirun or srun.
 Placement placementFromLauncher(const std::string &folder);
@@ -18,6 +18,6 @@ Placement placementFromLauncher(const std::string &folder);
 int launchProcesses(uint32_t ranks,
                     const std::function<void(const Placement &)> &body);
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
 #endif // FP8RT_TOOLS_FP8_RUN_LAUNCH_H

@@ -7,11 +7,11 @@
 #include <optional>
 #include <string>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 struct Options {
   std::string program, weights, inputs, output, entry;
-  std::optional<std::string> rendezvous;
+  std::optional<std::string> rendezvous, save, resume;
   /// For these three, 0 leaves the choice to the runtime or the benchmark.
   uint32_t threads = 0, iterations = 0;
   double timeout = 0;
@@ -29,6 +29,6 @@ struct Placement {
   bool isOurs = false;
 };
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
 #endif // FP8RT_TOOLS_FP8_RUN_OPTIONS_H

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <filesystem>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 void Outputs::read(uint32_t index) {
   fp8rt::Program::Tensor tensor = program.tensor(index);
@@ -28,4 +28,4 @@ void Outputs::save(const std::string &path) const {
   tensors.save(path);
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools

@@ -5,7 +5,7 @@
 
 #include "fp8rt/Runtime.h"
 
-namespace fp8::run {
+namespace fp8::tools {
 
 /// Whole tensors, kept in the process that `leads`: that of rank 0.
 class Outputs {
@@ -27,6 +27,6 @@ private:
   fp8rt::Tensors tensors;
 };
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
 #endif // FP8RT_TOOLS_FP8_RUN_OUTPUTS_H

@@ -3,8 +3,9 @@
 #include "Run.h"
 
 #include "Bench.h"
-#include "Errors.h"
 #include "Outputs.h"
+#include "fp8rt/Checkpoints.h"
+#include "support/Errors.h"
 
 #include <fmt/ranges.h>
 #include <sched.h>
@@ -15,7 +16,7 @@
 #include <filesystem>
 #include <vector>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 namespace fs = std::filesystem;
 
@@ -52,10 +53,23 @@ void checkWritable(const std::string &path) {
 std::vector<fs::path> filesRead(const Options &options) {
   std::vector<fs::path> files{options.program, options.weights, options.inputs};
   std::error_code noFolder;
-  for (const fs::path &file : fs::directory_iterator(options.weights, noFolder))
-    if (file.filename().string().starts_with("model"))
-      files.push_back(file);
+  for (const std::string &folder :
+       {options.weights, options.resume.value_or("")})
+    for (const fs::path &file : fs::directory_iterator(folder, noFolder))
+      if (std::string name = file.filename(); name.starts_with("model") ||
+                                              name.starts_with("shard-") ||
+                                              name == "manifest.json")
+        files.push_back(file);
   return files;
+}
+
+void checkDestination(const Options &options) {
+  fp8rt::check(fp8rt_checkpoint_check_destination(options.save->c_str()));
+  if (std::error_code error;
+      !options.output.empty() &&
+      fs::weakly_canonical(fs::absolute(options.output) / "", error) / "" ==
+          fs::weakly_canonical(fs::absolute(*options.save) / "", error) / "")
+    fail("-o and --save both name '{}'", options.output);
 }
 
 fp8rt::Tensors openIfGiven(const std::string &path) {
@@ -86,21 +100,25 @@ Job::Job(const fp8rt::Program &program, const Options &options)
     if (auto tensor = program.tensor(index);
         (tensor.role == FP8RT_WEIGHT ||
          (tensor.role == FP8RT_STATE && tensor.trained)) &&
-        options.weights.empty())
+        options.weights.empty() && !options.resume)
       fail("the program needs weight '{}': give --weights FILE", tensor.name);
   fp8rt_entry_info info = program.entry(entry);
   for (uint32_t index : std::span(info.inputs, info.input_count))
     if (const char *name = program.tensor(index).name;
         options.inputs.empty() && !(training && training->supplies(name)))
       fail("the program needs input '{}': give --inputs FILE", name);
-  if (options.output.empty() && !options.bench && !options.stats)
-    fail("there is nothing to do: give -o FILE, --bench, --stats or --inspect");
+  if (options.output.empty() && !options.save && !options.bench &&
+      !options.stats)
+    fail("there is nothing to do: give -o FILE, --save DIR, --bench, --stats "
+         "or --inspect");
   for (const fs::path &input : filesRead(options))
     if (std::error_code absent; fs::equivalent(options.output, input, absent))
       fail("the output would replace '{}'", input.string());
   // Under a launcher, only rank 0 need be able to write it.
   if (!options.output.empty() && !options.rendezvous)
     checkWritable(options.output);
+  if (options.save)
+    checkDestination(options);
 }
 
 fp8rt::Session
@@ -160,14 +178,19 @@ void Job::work(fp8rt::Session &session,
   bool writes = !options.output.empty();
   if (leads && writes && options.rendezvous)
     checkWritable(options.output);
+  if (options.resume)
+    fp8rt::restore(session, *options.resume);
+  fp8rt::Tensors weights = openIfGiven(
+      options.weights.empty() ? options.resume.value_or("") : options.weights);
   {
-    fp8rt::Tensors weights = openIfGiven(options.weights),
-                   inputs = openIfGiven(options.inputs);
+    fp8rt::Tensors inputs = openIfGiven(options.inputs);
     if (training)
       training->addHyperparameters(inputs);
     session.load(weights);
     session.setInputs(entry, inputs);
   }
+  if (!options.save)
+    weights = {};
 
   Outputs outputs(program, session, leads);
   if (training)
@@ -176,6 +199,11 @@ void Job::work(fp8rt::Session &session,
     for (uint32_t call = 0; call < options.repeat.value_or(1); ++call)
       session.run(entry);
   MemoryUse memory = options.bench ? measureMemory(session) : MemoryUse{};
+  if (options.save) {
+    fp8rt::CheckpointOptions withWeights;
+    withWeights.weights = weights.get();
+    fp8rt::save(session, *options.save, {}, withWeights);
+  }
   if (writes) {
     fp8rt_entry_info info = program.entry(entry);
     for (uint32_t index : std::span(info.outputs, info.output_count))
@@ -201,4 +229,4 @@ void Job::work(fp8rt::Session &session,
                timing.minimumMs, timing.medianMs);
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools

@@ -5,7 +5,7 @@
 
 #include "Training.h"
 
-namespace fp8::run {
+namespace fp8::tools {
 
 /// The work that the command line asks for.
 class Job {
@@ -28,6 +28,6 @@ private:
   std::optional<Training> training;
 };
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
 #endif // FP8RT_TOOLS_FP8_RUN_RUN_H

@@ -2,7 +2,7 @@
 
 #include "Training.h"
 
-#include "Errors.h"
+#include "support/Errors.h"
 
 #include <unistd.h>
 
@@ -11,7 +11,7 @@
 #include <cmath>
 #include <cstring>
 
-namespace fp8::run {
+namespace fp8::tools {
 namespace {
 
 template <typename T>
@@ -173,4 +173,4 @@ void Training::readResults(Outputs &outputs) const {
       outputs.read(index);
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools

@@ -8,7 +8,7 @@
 
 #include <map>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 class Training {
 public:
@@ -40,6 +40,6 @@ private:
   std::map<std::string, Hyperparameter> hyperparameters;
 };
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
 #endif // FP8RT_TOOLS_FP8_RUN_TRAINING_H

@@ -8,16 +8,16 @@
 
 #include <csignal>
 
-using namespace fp8::run;
+using namespace fp8::tools;
 
 static void declare(CLI::App &app, Options &options) {
   CLI::Range count(1, 1'000'000'000);
   app.add_option("program", options.program, "The .fp8x file, from fp8-compile")
       ->required()
       ->type_name("FILE");
-  app.add_option(
-         "--weights", options.weights,
-         "Weights and initial state, as safetensors or a Hugging Face folder")
+  app.add_option("--weights", options.weights,
+                 "Weights and initial state: safetensors, a Hugging Face "
+                 "folder or a checkpoint")
       ->type_name("FILE|DIR");
   app.add_option("--inputs", options.inputs,
                  "The entry's inputs, as safetensors")
@@ -25,6 +25,13 @@ static void declare(CLI::App &app, Options &options) {
   app.add_option("-o,--output", options.output,
                  "Where to write its outputs, as safetensors")
       ->type_name("FILE");
+  app.add_option("--save", options.save,
+                 "At the end, write the weights and state as a checkpoint")
+      ->type_name("DIR");
+  app.add_option("--resume", options.resume,
+                 "Take all state from a checkpoint, and without --weights, the "
+                 "other weights too")
+      ->type_name("DIR");
   app.add_option("--entry", options.entry,
                  "The entry point to call (default: main, or the only one)")
       ->type_name("NAME");

@@ -85,6 +85,10 @@ public:
 
   void verify() const { check(fp8rt_checkpoint_verify(get())); }
 
+  void verify(uint32_t tensor) const {
+    check(fp8rt_checkpoint_verify_tensor(get(), tensor));
+  }
+
   void merge(const std::string &path) const {
     check(fp8rt_checkpoint_merge(get(), path.c_str()));
   }

@@ -91,6 +91,8 @@ typedef struct fp8rt_checkpoint_traffic {
   uint64_t received;
 } fp8rt_checkpoint_traffic;
 
+typedef struct fp8rt_checkpoint fp8rt_checkpoint;
+
 /** Zero is the default of every field but the first, and NULL stands for all
  * defaults. */
 typedef struct fp8rt_checkpoint_options {
@@ -116,12 +118,22 @@ typedef struct fp8rt_checkpoint_options {
   /** Loading: if not 0, what the checkpoint lacks stays as it is. By default,
    * that is an error. What only the checkpoint has is always ignored. */
   int allow_missing;
+  /** Loading: NULL, or an open checkpoint, which is read in place of `path`. */
+  const fp8rt_checkpoint *checkpoint;
+  /** Restoring a session: NULL, or the names of all the state that is wanted.
+   * The rest stays as it is, or comes from fp8rt_session_load. */
+  const char *const *only;
+  size_t only_count;
 } fp8rt_checkpoint_options;
 
 /** A save that goes on in the background, on threads and links of its own. It
  * needs neither the buffers nor the session or group any more. A later save,
  * load or open of its path in this process waits for it. */
 typedef struct fp8rt_saving fp8rt_saving;
+
+/** Fails if it is clear already that a save could not go to `path`, so that a
+ * long run can ask at its start. It changes nothing. */
+FP8RT_CHECKED fp8rt_status fp8rt_checkpoint_check_destination(const char *path);
 
 /** Saves the shards of all ranks of `group`, or if that is NULL, just these.
  * Together they must cover each tensor once, replicas apart. The checkpoint
@@ -169,8 +181,6 @@ FP8RT_CHECKED fp8rt_status fp8rt_saving_wait(const fp8rt_saving *saving);
 FP8RT_API void fp8rt_saving_free(fp8rt_saving *saving);
 
 /*===--- Reading, in one process ------------------------------------------===*/
-
-typedef struct fp8rt_checkpoint fp8rt_checkpoint;
 
 /** Checks the manifest and every shard's header, and reads no data. A folder of
  * PyTorch's shards, which has no manifest and no checksums, opens too. The
@@ -221,6 +231,11 @@ fp8rt_checkpoint_read(const fp8rt_checkpoint *checkpoint,
 /** Checks all data against its checksums, if it has any. */
 FP8RT_CHECKED fp8rt_status
 fp8rt_checkpoint_verify(const fp8rt_checkpoint *checkpoint);
+
+/** The same for one tensor with its scales, so that ranks can share the work.
+ */
+FP8RT_CHECKED fp8rt_status fp8rt_checkpoint_verify_tensor(
+    const fp8rt_checkpoint *checkpoint, uint32_t tensor);
 
 /** Writes whole tensors to one safetensors file, whole or not at all. It holds
  * a few MB of them at a time. */

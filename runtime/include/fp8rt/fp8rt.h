@@ -95,8 +95,9 @@ typedef struct fp8rt_tensors fp8rt_tensors;
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_create(fp8rt_tensors **tensors);
 
 /** Maps a safetensors file; or in a Hugging Face folder, model.safetensors or
- * else the shards in model.safetensors.index.json. The files must not change
- * until the set is freed. */
+ * else the shards in model.safetensors.index.json; or a checkpoint, whose
+ * quantized tensors it gives as f32. The files must not change until the set is
+ * freed, but a save may replace a checkpoint. */
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_open(const char *path,
                                               fp8rt_tensors **tensors);
 
@@ -118,7 +119,8 @@ FP8RT_CHECKED fp8rt_status fp8rt_tensors_put(fp8rt_tensors *tensors,
 FP8RT_API int fp8rt_tensors_contain(const fp8rt_tensors *tensors,
                                     const char *name);
 
-/** Looks a tensor up. Its data need not be aligned. */
+/** Looks a tensor up. Its data need not be aligned. One of a checkpoint's is
+ * put together in memory, and stays there. */
 FP8RT_CHECKED fp8rt_status fp8rt_tensors_get(const fp8rt_tensors *tensors,
                                              const char *name,
                                              fp8rt_tensor_info *info,

@@ -1,14 +1,14 @@
-//===- Errors.h - How fp8-run fails -----------------------------*- C++ -*-===//
+//===- Errors.h - How a command fails ---------------------------*- C++ -*-===//
 
-#ifndef FP8RT_TOOLS_FP8_RUN_ERRORS_H
-#define FP8RT_TOOLS_FP8_RUN_ERRORS_H
+#ifndef FP8RT_TOOLS_SUPPORT_ERRORS_H
+#define FP8RT_TOOLS_SUPPORT_ERRORS_H
 
 #include <fmt/format.h>
 
 #include <cstdio>
 #include <stdexcept>
 
-namespace fp8::run {
+namespace fp8::tools {
 
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args &&...args) {
@@ -29,6 +29,6 @@ int reportingErrors(const char *speaker, Body body) {
   }
 }
 
-} // namespace fp8::run
+} // namespace fp8::tools
 
-#endif // FP8RT_TOOLS_FP8_RUN_ERRORS_H
+#endif // FP8RT_TOOLS_SUPPORT_ERRORS_H

@@ -1,0 +1,219 @@
+//===- Folder.cpp - Replacing a checkpoint in one step --------------------===//
+
+#include "checkpoint/Folder.h"
+
+#include "checkpoint/Manifest.h"
+#include "support/Context.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace fp8::rt::checkpoint {
+
+namespace fs = std::filesystem;
+
+static int openFolder(const fs::path &path) {
+  return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static bool isListed(const fs::path &path) {
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(path, absent));
+}
+
+/// None if it cannot be read.
+static std::vector<fs::path> entriesOf(const fs::path &folder) {
+  std::error_code error;
+  std::vector<fs::path> entries;
+  for (fs::directory_iterator at(folder, error), end; !error && at != end;
+       at.increment(error))
+    entries.push_back(*at);
+  return entries;
+}
+
+static fs::path beside(const fs::path &folder, std::string_view suffix) {
+  return folder.parent_path() /
+         fmt::format(".{}.{}", folder.filename().string(), suffix);
+}
+
+static fs::path previousOf(const fs::path &folder) {
+  return beside(folder, "previous");
+}
+
+std::string shardName(unsigned rank, size_t index, size_t count) {
+  return fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors", rank + 1,
+                     index + 1, count);
+}
+
+bool isShardName(std::string_view name) {
+  return name.starts_with("shard-") && name.ends_with(".safetensors") &&
+         name.find("-model-") != std::string_view::npos;
+}
+
+fs::path resolve(const fs::path &path) {
+  if (path.empty())
+    throw Error("the path is empty");
+  std::error_code error;
+  fs::path full = fs::absolute(path, error);
+  if (!error)
+    full = fs::weakly_canonical(full, error);
+  if (error)
+    throw Error("{}", error.message());
+  return full.has_filename() ? full : full.parent_path();
+}
+
+fs::path locate(const fs::path &folder) {
+  return !isListed(folder) && isListed(previousOf(folder)) ? previousOf(folder)
+                                                           : folder;
+}
+
+bool holdsCheckpoint(const fs::path &folder) {
+  for (const fs::path &entry : entriesOf(folder))
+    if (isShardName(entry.filename().string()))
+      return true;
+  std::error_code absent;
+  if (!fs::is_regular_file(folder / manifestName, absent))
+    return false;
+  MappedFile manifest(folder / manifestName);
+  return asText(manifest.bytes())
+             .substr(0, maxManifestBytes)
+             .find(formatName) != std::string_view::npos;
+}
+
+void checkDestination(const fs::path &folder) {
+  fs::path above = folder.parent_path();
+  while (!isListed(above))
+    above = above.parent_path();
+  if (access((above / ".").c_str(), W_OK | X_OK) != 0)
+    throw Error("cannot write in '{}': {}", above.string(), systemError());
+  if (!isListed(folder))
+    return;
+
+  struct stat ours{}, parents{};
+  if (lstat(folder.c_str(), &ours) != 0 || !S_ISDIR(ours.st_mode))
+    throw Error("it exists, and is not a folder");
+  std::error_code error;
+  if (!holdsCheckpoint(folder) && !fs::is_empty(folder, error))
+    throw Error("the folder is not empty, and holds no checkpoint");
+  bool isMounted =
+      stat(above.c_str(), &parents) == 0 && parents.st_dev != ours.st_dev;
+  if (isMounted || fs::equivalent(folder, ".", error))
+    throw Error("a save replaces its folder, and cannot replace {}; name a "
+                "folder within it",
+                isMounted ? "a mount point" : "the working directory");
+}
+
+void sync(const Descriptor &file) {
+  // Pipes, and the folders of some file systems, have nothing to sync.
+  if (fsync(file.get()) != 0 && errno != EINVAL)
+    throw Error("{}", systemError());
+}
+
+fs::path Draft::pathOf(const fs::path &folder, std::string_view token) {
+  return beside(folder, fmt::format("saving-{}", token));
+}
+
+Draft::Draft(fs::path destination)
+    : folder(std::move(destination)), name(uniqueToken()),
+      path(pathOf(folder, name)) {
+  if (fs::path found = locate(folder);
+      found != folder && rename(found.c_str(), folder.c_str()) != 0)
+    throw Error("cannot move '{}' back: {}", found.string(), systemError());
+  checkDestination(folder);
+  sweep();
+  within(fmt::format("cannot make '{}'", path.string()), [&] {
+    std::error_code error;
+    if (fs::create_directories(path, error); error)
+      throw Error("{}", error.message());
+    flock(opened.emplace(openFolder(path)).get(), LOCK_EX | LOCK_NB);
+    if (struct stat old{}; stat(folder.c_str(), &old) == 0)
+      fchmod(opened->get(), (old.st_mode & ALLPERMS) | S_IRWXU);
+  });
+}
+
+Draft::~Draft() {
+  discard(path);
+  if (isListed(folder))
+    discard(previousOf(folder));
+}
+
+void Draft::sweep() const {
+  discard(previousOf(folder));
+  std::string prefix = pathOf(folder, "");
+  for (const fs::path &entry : entriesOf(folder.parent_path())) {
+    if (!entry.native().starts_with(prefix) ||
+        entry.native().size() != path.native().size())
+      continue;
+    int number = openFolder(entry);
+    if (number < 0)
+      continue;
+    Descriptor draft(number);
+    if (flock(number, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+      discard(entry);
+  }
+}
+
+/// What it cannot remove is left for the next save.
+void Draft::discard(const fs::path &old) const {
+  // Locks may not reach other hosts. Under a new name, a draft that is alive
+  // after all cannot be committed with half of its files.
+  fs::path doomed = pathOf(folder, uniqueToken());
+  std::error_code error;
+  if (!fs::is_directory(fs::symlink_status(old, error)) ||
+      rename(old.c_str(), doomed.c_str()) != 0)
+    return;
+  std::vector<fs::path> ours;
+  for (const fs::path &entry : entriesOf(doomed)) {
+    fs::path file = entry.filename();
+    if (file == manifestName || isShardName(file.string()))
+      ours.push_back(entry);
+    else if (!isListed(folder / file))
+      fs::rename(entry, folder / file, error);
+  }
+  for (const fs::path &entry : ours)
+    unlink(entry.c_str());
+  rmdir(doomed.c_str());
+}
+
+void Draft::replace() const {
+  const char *from = path.c_str(), *to = folder.c_str();
+  if (rename(from, to) == 0)
+    return;
+  if (errno != ENOTEMPTY && errno != EEXIST)
+    throw Error("{}", systemError());
+  checkDestination(folder);
+  if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_EXCHANGE) == 0)
+    return;
+  if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
+    throw Error("{}", systemError());
+
+  // NFS and Lustre cannot swap. Between these renames, locate() finds the old.
+  fs::path previous = previousOf(folder);
+  if (rename(to, previous.c_str()) != 0)
+    throw Error("{}", systemError());
+  if (rename(from, to) == 0)
+    return;
+  std::string cause = systemError();
+  rename(previous.c_str(), to);
+  throw Error("{}", cause);
+}
+
+void Draft::commit(std::string_view manifest) {
+  within(fmt::format("cannot write '{}'", manifestName), [&] {
+    Descriptor file(open((path / manifestName).c_str(),
+                         O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    file.write(asBytes(manifest));
+    sync(file);
+  });
+  within("cannot put the folder in place", [&] {
+    sync(*opened);
+    replace();
+    sync(Descriptor(openFolder(folder.parent_path())));
+  });
+}
+
+} // namespace fp8::rt::checkpoint
