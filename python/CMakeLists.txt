@@ -3,6 +3,7 @@
 # for a subtraction if it had its usual hyphen.
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
+  binding/Checkpoint.cpp
   binding/Group.cpp
   binding/Host.cpp
   binding/Module.cpp

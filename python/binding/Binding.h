@@ -18,6 +18,7 @@ void bindProgram(nb::module_ &module);
 void bindWeights(nb::module_ &module);
 void bindSession(nb::module_ &module);
 void bindSnapshot(nb::module_ &module);
+void bindCheckpoint(nb::module_ &module);
 void bindGroup(nb::module_ &module);
 
 /// PyTorch calls the default stream 0, and the driver CU_STREAM_LEGACY.

@@ -1,5 +1,6 @@
 //===- Group.cpp - Collectives outside programs, from Python --------------===//
 
+#include "Checkpoint.h"
 #include "Host.h"
 
 #include "fp8rt/Group.h"
@@ -60,6 +61,12 @@ public:
 
   void refuse(const char *reason) {
     host.run([&] { group.refuse(reason); });
+  }
+
+  /// Of a Save or a Load.
+  template <typename Request>
+  auto run(const Request &request) {
+    return host.run([&] { return request.run(&group); });
   }
 
   nb::dict traffic() {
@@ -153,6 +160,8 @@ void bindGroup(nb::module_ &module) {
       .def("broadcast", broadcast)
       .def("reduce_scatter", reduceScatter)
       .def("all_reduce", allReduce)
+      .def("save", &Group::run<Save>)
+      .def("load", &Group::run<Load>)
       .def("refuse", &Group::refuse)
       .def("traffic", &Group::traffic);
 }

@@ -11,6 +11,7 @@ NB_MODULE(_runtime, module) {
   nb::exception<fp8rt::Error>(module, "Error", PyExc_RuntimeError);
   bindProgram(module);
   bindWeights(module);
+  bindCheckpoint(module);
   bindSession(module);
   bindSnapshot(module);
   bindGroup(module);

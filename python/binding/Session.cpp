@@ -1,5 +1,6 @@
 //===- Session.cpp - A session, from Python -------------------------------===//
 
+#include "Checkpoint.h"
 #include "Host.h"
 
 #include <nanobind/stl/optional.h>
@@ -80,6 +81,16 @@ public:
       session.gather(index,
                      {static_cast<std::byte *>(buffer.data), tensor.bytes});
     });
+  }
+
+  Saved save(const Save &request) {
+    return host->run(
+        [&] { return request.run(session, program.describe().ranks); });
+  }
+
+  void restore(const fp8rt::Checkpoint &checkpoint,
+               const std::vector<std::string> &names, fp8rt_exchange exchange) {
+    host->run([&] { python::restore(session, checkpoint, names, exchange); });
   }
 
   std::vector<int64_t> localShape(uint32_t tensor) const {
@@ -176,6 +187,8 @@ void bindSession(nb::module_ &module) {
                 [&](fp8rt::Session &session) { session.writeState(values); });
           },
           "values"_a)
+      .def("save", &Session::save)
+      .def("restore", &Session::restore)
       .def("gather", &Session::gather, "tensor"_a, "into"_a)
       .def("call", &Session::call, "entry"_a, "inputs"_a, "outputs"_a,
            "stream"_a = nb::none())

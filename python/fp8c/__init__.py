@@ -4,7 +4,7 @@ model = fp8c.compile(module, recipe="rowwise", mesh={"tp": 2})
 y = model(x)
 """
 
-from . import _dtensor, distributed  # noqa: F401 (The first registers ops.)
+from . import _dtensor, checkpoint, distributed  # noqa: F401 (The first registers ops.)
 from ._compiler import CompileError
 from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report
@@ -21,6 +21,7 @@ __all__ = [
     "RecompileWarning",
     "Trainer",
     "UnsupportedError",
+    "checkpoint",
     "compile",
     "distributed",
     "export",

@@ -22,6 +22,8 @@ AXES = ("pp", "dp", "tp")
 """Ranks count with the last fastest."""
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
+PathLike = str | os.PathLike[str]
+
 
 @dataclass(frozen=True)
 class Mesh:
@@ -234,14 +236,14 @@ def _dtype(value: Any) -> str:
     return names[value] if value in names else _choose("type", value, DTYPES)
 
 
-def _path(value: Any) -> Path:
+def path_of(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise TypeError("expected a path")
     return Path(value).expanduser().absolute()
 
 
 def _existing_path(value: Any) -> Path:
-    path = _path(value)
+    path = path_of(value)
     if not path.exists():
         raise FileNotFoundError("no such file or folder")
     return path
@@ -275,7 +277,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "clip_grad_norm": _positive,
     "target": lambda value: _choose("target", value, TARGETS),
     "fuse": _switch,
-    "dump_dir": _path,
+    "dump_dir": path_of,
     "check_finite": _switch,
     "threads": _count,
     "timeout": lambda value: _positive(value, "number of seconds"),

@@ -3,7 +3,7 @@
 import enum
 import os
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any, Literal, Protocol, TypeAlias, final
+from typing import Any, Final, Literal, Protocol, TypeAlias, final
 
 # A dense row-major tensor in host or CUDA memory: anything with `__dlpack__`, or a
 # capsule. `torch.utils.dlpack.to_dlpack(tensor)` is the fastest; a capsule serves once.
@@ -85,6 +85,106 @@ class Weights:
     ) -> None: ...
     def __contains__(self, name: str) -> bool: ...
 
+class Packing(enum.Enum):
+    none = 0
+    int4 = 1
+    uint4 = 2
+
+class Exchange(enum.Enum):
+    broadcast = 0
+    gather_rounds = 1
+    none = 2
+
+@final
+class Shard:
+    """A box of a tensor to save or to fill, which `fp8rt/checkpoint.h` describes."""
+
+    def __init__(
+        self,
+        name: str,
+        data: _Array,
+        offsets: Sequence[int],
+        shape: Sequence[int],
+        replica: int,
+        *,
+        attributes: str = "",
+        block: Sequence[int] | None = None,
+        scale: _Array | None = None,
+        zero_point: _Array | None = None,
+        packing: Packing = ...,
+        packed_dim: int = 0,
+    ) -> None:
+        """With a `block`, `data` holds codes."""
+
+@final
+class SavedTensor:
+    index: Final[int]
+    name: Final[str]
+    dtype: Final[str]
+    attributes: Final[str]
+    shape: Final[list[int]]
+    bytes: Final[int]
+    block: Final[list[int] | None]
+    """If it is quantized, the largest with which all of it can be read."""
+    scale_dtype: Final[str | None]
+    zero_point_dtype: Final[str | None]
+    packing: Final[Packing]
+    packed_dim: Final[int]
+
+@final
+class Checkpoint:
+    """An open one, which outlasts a save over its path."""
+
+    def __init__(self, path: _Path, /) -> None: ...
+    @property
+    def tensors(self) -> list[SavedTensor]: ...
+    def verify(self, tensor: int, /) -> None:
+        """Checks the data of `tensors[tensor]` against its checksums."""
+
+@final
+class Saved:
+    @property
+    def written(self) -> int: ...
+    @property
+    def done(self) -> bool: ...
+    def wait(self) -> None:
+        """Raises the failure of a save in the background."""
+
+@final
+class Save:
+    """The arguments of a save. With a `refusal`, it fails on all ranks for that reason."""
+
+    def __init__(
+        self,
+        path: _Path,
+        shards: list[Shard],
+        *,
+        serial: bool = False,
+        background: bool = False,
+        refusal: str | None = None,
+    ) -> None: ...
+    def run(self) -> Saved:
+        """In this process alone."""
+
+@final
+class Loaded:
+    read: Final[int]
+    received: Final[int]
+
+@final
+class Load:
+    """The arguments of a load, likewise."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint | None,
+        shards: list[Shard],
+        *,
+        exchange: Exchange = ...,
+        refusal: str | None = None,
+    ) -> None: ...
+    def run(self) -> Loaded: ...
+
 @final
 class Session:
     """A program on this process's ranks.
@@ -123,6 +223,10 @@ class Session:
         """Sets all of this program's state from `values`, as a first load does."""
     def write_state(self, values: Weights) -> None:
         """Sets the state that `values` name, and leaves the rest."""
+    def save(self, save: Save, /) -> Saved:
+        """Saves the family's state along with the shards."""
+    def restore(self, checkpoint: Checkpoint, names: Sequence[str], exchange: Exchange, /) -> None:
+        """Sets this state, which a later `load` then leaves alone."""
     def call(
         self,
         entry: int,
@@ -212,6 +316,8 @@ class Group:
     def all_reduce(
         self, tensor: _Array, reduction: Reduction, options: CollectiveOptions, /
     ) -> None: ...
+    def save(self, save: Save, /) -> Saved: ...
+    def load(self, load: Load, /) -> Loaded: ...
     def refuse(self, reason: str, /) -> None:
         """Stands in for a call with bad arguments. It raises, as the peers' calls do."""
     def traffic(self) -> dict[str, tuple[int, int]]:

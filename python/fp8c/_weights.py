@@ -12,14 +12,20 @@ from ._options import Options
 from .quantized.tensor import named_parts
 
 
-def stored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Parameters and persistent buffers, under all their names. Quantized ones come as parts."""
+def stored_wholes(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters and persistent buffers, under all their names."""
     tensors: dict[str, torch.Tensor] = dict(module.named_parameters(remove_duplicate=False))
     for path, owner in module.named_modules(remove_duplicate=False):
         for name, buffer in owner.named_buffers(path, recurse=False, remove_duplicate=False):
             if name.rpartition(".")[2] not in owner._non_persistent_buffers_set:
                 tensors[name] = buffer
-    return {at: x for name, each in tensors.items() for at, x in named_parts(name, each).items()}
+    return tensors
+
+
+def stored_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The same, with quantized ones as their parts."""
+    wholes = stored_wholes(module)
+    return {at: x for name, each in wholes.items() for at, x in named_parts(name, each).items()}
 
 
 def signless(tensor: torch.Tensor) -> torch.Tensor:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from models import MLP, decibels, tiny, token_ids
 from test_quantize import values_of
 from torch import nn
-from training import next_token
+from training import adamw, batch, next_token, squared_error
 
 import fp8c
 from fp8c import _build
@@ -99,6 +99,26 @@ def test_trainer(place):
         theirs.zero_grad()
         expected.backward()
         theirs.step()
+
+
+@torch.enable_grad()
+def test_checkpoints(place, tmp_path):
+    device, target = place
+    modules = [MLP(WIDTH).to(device) for _ in range(2)]
+    first, second = (
+        fp8c.Trainer(each, adamw(each), squared_error, recipe="none", target=target)
+        for each in modules
+    )
+    arguments = [each.to(device) for each in batch(ROWS, WIDTH)]
+    first.step(*arguments)
+    first.save(tmp_path / "run", background=True).wait()
+    second.load(tmp_path / "run")
+    assert all(second.step(*arguments) == first.step(*arguments) for _ in range(2))
+
+    saved, loaded = ({"w": each.up.weight.detach().T} for each in modules)
+    fp8c.checkpoint.save(saved, tmp_path / "tensors")
+    fp8c.checkpoint.load(loaded, tmp_path / "tensors")
+    assert torch.equal(modules[0].up.weight, modules[1].up.weight)
 
 
 def test_generate(place):

@@ -29,8 +29,8 @@ def test_four_processes(tmp_path):
     assert torchrun("as_a_rank.py", tmp_path).count("all checked") == 4
 
 
-def test_a_trainer_in_four_processes():
-    assert torchrun("trainer_as_a_rank.py").count("all checked") == 4
+def test_a_trainer_in_four_processes(tmp_path):
+    assert torchrun("trainer_as_a_rank.py", tmp_path / "saved").count("all checked") == 4
 
 
 def test_a_pipeline_in_four_processes():

@@ -1,6 +1,7 @@
 """What each of four processes checks of `Trainer` under torchrun."""
 
 import math
+import sys
 
 import pytest
 import torch
@@ -71,11 +72,27 @@ def what_is_no_batch(rank):
         twins.trainer.step(x.chunk(4)[rank], rows[:1], one * rank)
 
 
+def resuming(rank, path):
+    def parts(tensors):
+        return [each.chunk(4)[rank] for each in tensors]
+
+    torch.manual_seed(0)
+    twins = Twins(MLP(), sgd, microbatches=2, timeout=120)
+    for _ in range(2):
+        tensors = batch()
+        twins.step(*tensors, parts=parts(tensors))
+        twins.trainer.save(path, extra={"rank": rank})
+        twins.trainer = Twins(MLP(), sgd, microbatches=2, timeout=120).trainer
+        assert twins.trainer.load(path) == {"rank": rank}
+    twins.check_weights()
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     whole_batch(dist.get_rank())
     microbatches_and_dropout(dist.get_rank())
     what_is_no_batch(dist.get_rank())
+    resuming(dist.get_rank(), sys.argv[1])
     dist.barrier()
     dist.destroy_process_group()
     print("all checked")

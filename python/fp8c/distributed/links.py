@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from concurrent import futures
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -18,6 +18,7 @@ from .._ranks import Ranks
 from .quantized import by_part
 from .transfers import Transfer
 
+_T = TypeVar("_T")
 _Job = Callable[[runtime.Group], None]
 
 _LINKS: "weakref.WeakKeyDictionary[dist.ProcessGroup, Link]" = weakref.WeakKeyDictionary()
@@ -45,11 +46,11 @@ class Link:
         self._worker = futures.ThreadPoolExecutor(1, "fp8c.distributed")
         self._latest: futures.Future[None] | None = None
 
-    def run(self, job: _Job) -> None:
+    def run(self, job: Callable[[runtime.Group], _T]) -> _T:
         """On the caller's thread, where Ctrl-C reaches it."""
         self._reserve_meeting()
         self._drain()
-        job(self._connect())
+        return job(self._connect())
 
     def queue(self, job: _Job) -> "futures.Future[None]":
         self._reserve_meeting()

@@ -1,8 +1,10 @@
 """`Trainer`: the forward pass, the backward pass and the optimizer as one program."""
 
 import copy
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -11,17 +13,22 @@ from .._cache import Entry
 from .._checks import Checks
 from .._fingerprint import Opaque
 from .._module import original_of
-from .._options import Options
+from .._options import Options, PathLike
 from .._ranks import Ranks, process_rank
 from .._weights import device_of
+from ..checkpoint.parties import Party
+from ..checkpoint.saving import Saving
+from ..distributed.links import Link
 from ..importer import Signature, flatten_arguments
 from . import optimizers
 from .batches import Replicas, Rows, stand_ins
-from .files import read_tensors
+from .files import read_whole
 from .interrupts import uninterrupted
 from .objective import Objective
 from .program import Program
 from .programs import Programs
+from .resuming import resume
+from .saving import collect
 
 __all__ = ["Trainer"]
 
@@ -67,6 +74,8 @@ class Trainer(Opaque):
         self._replicas = Replicas(self._ranks) if self._ranks.peers else None
         if self._replicas:
             self._replicas.check_equal_weights(self.module)
+        timeout = timedelta(seconds=self._options.timeout or 300)
+        self._link = Link(self._ranks.peers, timeout) if self._ranks.peers else None
         self._checks = Checks()
         self._lock = threading.RLock()
         self._last_entry: Entry | None = None
@@ -83,17 +92,13 @@ class Trainer(Opaque):
     def step_count(self) -> int:
         """The steps that have changed the weights, counting those of Adam's earlier state."""
         with self._lock:
-            held = self._programs.held_state().get(optimizers.STEP)
-            count = self._count(optimizers.STEP)
-            before = 0 if held is None else int(held)
-            count = before if count is None else count
-            return count - before if isinstance(self.optimizer, torch.optim.SGD) else count
+            return self._count(optimizers.STEP) - self._programs.uncounted()
 
     @property
     def skipped(self) -> int:
         """The steps that changed nothing, since a gradient was not finite."""
         with self._lock:
-            return self._count(optimizers.SKIPPED) or 0
+            return self._count(optimizers.SKIPPED)
 
     @property
     def dp_size(self) -> int:
@@ -122,11 +127,13 @@ class Trainer(Opaque):
             state = self._programs.state
             state.take_from_module(state.written())
             values = {each: state.hand_out(name) for name, each in state.moving().items()}
+            values |= state.read_loaded()
             rest = [each for each in paths if each not in values]
             values |= {x: x.detach().to("cpu", copy=True) for x in rest if not x.is_meta}
-            if self._options.weights:
-                in_files = {each: paths[each] for each in rest if each.is_meta}
-                values |= read_tensors(self.module, self._options.weights, in_files)
+            if files := self._options.weights:
+                values |= {
+                    x: read_whole(self.module, files, x, paths[x]) for x in rest if x.is_meta
+                }
             return entries | {path: values[each] for each in paths for path in paths[each]}
 
     def update_module(self) -> None:
@@ -144,8 +151,35 @@ class Trainer(Opaque):
                 state.copy_to_module(name)
             state.is_ahead = False
 
-    def _count(self, name: str) -> int | None:
-        count = self._programs.state.count(name)
+    def save(
+        self,
+        path: PathLike,
+        extra: Mapping[str, Any] | None = None,
+        *,
+        parallel: bool = True,
+        background: bool = False,
+    ) -> Saving:
+        """Saves all that the run needs to go on. `extra` holds plain values and tensors.
+
+        The options are those of `fp8c.checkpoint.save`.
+        """
+        with self._lock, uninterrupted():
+            state = self._programs.state
+            state.take_from_module(state.written())
+            party = Party(self._link, state.session)
+            shards = functools.partial(collect, self._programs, self._options, party, extra)
+            return party.save(path, shards, parallel=parallel, background=background)
+
+    def load(self, path: PathLike, *, exchange: str | None = "broadcast") -> dict[str, Any]:
+        """Goes on from a checkpoint of any mesh, and returns its `extra`. Errors change nothing."""
+        with self._lock, uninterrupted():
+            extra = resume(self._programs, self._options, Party(self._link), path, exchange)
+            self._checks = Checks()
+            self.grad_norm = None
+            return extra
+
+    def _count(self, name: str) -> int:
+        count = self._programs.count(name)
         self._checks.collect(wait=True)
         return count
 
@@ -166,7 +200,8 @@ class Trainer(Opaque):
                 outputs = program.run(leaves, self._programs.settings(program), is_first_rank)
                 outputs = {name: each.to(self._programs.device) for name, each in outputs.items()}
                 if train != "none":
-                    self._programs.has_stepped = self._programs.state.is_ahead = True
+                    self._programs.has_stepped = True
+                    self._programs.state.note_step()
                     self.grad_norm = outputs[optimizers.GRAD_NORM]
                     optimizers.note_step(self.optimizer)
                 if train != "none" or not self._programs.has_stepped:

@@ -15,8 +15,8 @@ Cohort = tuple[int, tuple[Trained, ...]]
 
 
 class Cohorts:
-    def __init__(self) -> None:
-        self._steps: dict[Trained, int] = {}
+    def __init__(self, steps: Mapping[Trained, int]) -> None:
+        self._steps = dict(steps)
         """Those taken of each kind, apart from the current run."""
         self._current: Trained | None = None
         self._start = 0
@@ -42,6 +42,13 @@ class Cohorts:
                 self._steps[self._current] += now - self._start
             self._start = now
         self._current = trained
+
+    def steps(self, now: int) -> dict[Trained, int]:
+        """Those taken of each kind, when the count of steps is `now`."""
+        return {
+            kind: n + (now - self._start) * (kind == self._current)
+            for kind, n in self._steps.items()
+        }
 
     def missed(self, cohort: Cohort) -> int:
         return sum(self._steps[each] for each in cohort[1])

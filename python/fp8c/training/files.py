@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
+from ..checkpoint.reading import Reader, is_checkpoint
+from ..quantized.tensor import QuantizedTensor, derive, parts_of
+
 
 def read_tensors(
     module: torch.nn.Module, path: Path, wanted: Mapping[torch.Tensor, Sequence[str]]
@@ -27,3 +30,17 @@ def read_tensors(
             raise KeyError(f"'{paths[0]}' is on the meta device, and is missing from {path}")
         values[stand_in] = holders[name].get_tensor(name).to(stand_in.dtype, copy=True)
     return values
+
+
+def read_whole(
+    module: torch.nn.Module, path: Path, stand_in: torch.Tensor, paths: Sequence[str]
+) -> torch.Tensor:
+    """One of them, which may be quantized. `path` may be a checkpoint."""
+    if is_checkpoint(path):
+        reader = Reader(path)
+        value = reader.read(next(filter(reader.tensors.__contains__, paths), paths[0]))
+        return value if isinstance(value, QuantizedTensor) else value.to(stand_in.dtype)
+    if not isinstance(stand_in, QuantizedTensor):
+        return read_tensors(module, path, {stand_in: paths})[stand_in]
+    parts = {x: [f"{each}.{key}" for each in paths] for key, x in parts_of(stand_in).items()}
+    return derive(stand_in, read_tensors(module, path, parts).__getitem__)

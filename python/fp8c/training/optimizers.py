@@ -8,6 +8,8 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 
 STEP, SKIPPED, GRAD_NORM = "optimizer.step", "optimizer.skipped", "optimizer.grad_norm"
 MOMENTS = "momentum_buffer", "exp_avg", "exp_avg_sq"
+MOMENTS_OF = {"sgd": (), "momentum": MOMENTS[:1], "adam": MOMENTS[1:], "adamw": MOMENTS[1:]}
+COUNTS = STEP, SKIPPED
 
 _UNSUPPORTED = "amsgrad", "maximize", "differentiable"
 
@@ -56,6 +58,12 @@ def groups_of(optimizer: Optimizer, module: torch.nn.Module) -> dict[str, int]:
     if not groups:
         raise ValueError("none of the optimizer's parameters requires a gradient")
     return groups
+
+
+def settings_of(optimizer: Optimizer) -> list[dict[str, Any]]:
+    """Each group's hyperparameters, with what schedulers have added."""
+    members = "params", "param_names"
+    return [{key: x[key] for key in x if key not in members} for x in optimizer.param_groups]
 
 
 def hyperparameter(groups: Sequence[Mapping[str, Any]], name: str) -> torch.Tensor:

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 
 from .._cache import Entry
-from .._native import runtime, to_dlpack
+from .._native import DTYPES, runtime, to_dlpack
 from . import optimizers
 from .batches import Rows
 from .cohorts import Cohort
 from .objective import PREFIX
-from .state import DTYPES
 
 
 class Program:

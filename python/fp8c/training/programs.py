@@ -16,7 +16,9 @@ from .._options import DTYPES, Options
 from .._ranks import Ranks
 from . import optimizers
 from .cohorts import Cohorts
+from .history import History
 from .objective import PREFIX, Objective, for_evaluation
+from .origin import Origin
 from .program import Program
 from .state import State
 
@@ -24,17 +26,23 @@ _MANY_PROGRAMS, _MOST_LOADED = 8, 64
 
 
 class Programs:
-    """Unlike a compiled module's, they are never unloaded together: they hold the training."""
+    """Unlike a compiled module's, they hold the training, so only a checkpoint replaces them."""
 
     def __init__(
         self, objective: Objective, optimizer: torch.optim.Optimizer, options: Options, ranks: Ranks
     ) -> None:
-        self._objective, self._optimizer = objective, optimizer
+        self._objective, self.module, self.optimizer = objective, objective.module, optimizer
         self._options, self._ranks = options, ranks
-        self.state = State(objective, options, ranks)
+        self.device = torch.device("cpu")
+        self.restart(None, History())
+
+    def restart(self, origin: Origin | None, before: History) -> None:
+        """Forgets all training. What follows goes on from `origin`, with the cache's programs."""
+        self._before = before
+        self.state = State(self._objective, self._options, self._ranks, origin)
         self.has_stepped = False
-        self._had_momentum: list[bool] = []
-        self._cohorts = Cohorts()
+        self._had_momentum = before.had_momentum
+        self._cohorts = Cohorts(before.steps)
         self._programs: dict[Hashable, Program] = {}
         self._loads = 0
         self._last_key: Hashable = None
@@ -46,13 +54,28 @@ class Programs:
         self._members: Hashable = None
         self._groups: dict[str, int] = {}
         self._terms: dict[str, Any] = {}
-        self.device = torch.device("cpu")
 
     def held_state(self) -> dict[str, torch.Tensor]:
-        module = self._objective.module
-        paths = optimizers.groups_of(self._optimizer, module)
-        trained = {path: module.get_parameter(path) for path in paths}
-        return optimizers.held_state(self._optimizer, trained)
+        paths = optimizers.groups_of(self.optimizer, self.module)
+        trained = {path: self.module.get_parameter(path) for path in paths}
+        return optimizers.held_state(self.optimizer, trained)
+
+    def count(self, name: str) -> int:
+        """One of the optimizer's counters, as a program has it or will have it."""
+        count = self.state.count(name)
+        return (
+            int((self.state.loaded() | self.held_state()).get(name, 0)) if count is None else count
+        )
+
+    def uncounted(self) -> int:
+        """How far the programs' count of steps is ahead of the user's."""
+        is_sgd = isinstance(self.optimizer, torch.optim.SGD)
+        return self._before.uncounted + is_sgd * int(self.held_state().get(optimizers.STEP, 0))
+
+    def history(self) -> History:
+        had_momentum = self._had_momentum if self.has_stepped else self._before.had_momentum
+        steps = self._cohorts.steps(self.count(optimizers.STEP))
+        return History(steps, had_momentum, self.uncounted())
 
     def find(self, train: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Program:
         """`train` is the value of --train."""
@@ -79,11 +102,11 @@ class Programs:
 
     def settings(self, program: Program) -> list[Mapping[str, Any]]:
         """Those of each of the program's groups, for a step that is about to be taken."""
-        groups = self._optimizer.param_groups
-        if not self.has_stepped:
+        groups = self.optimizer.param_groups
+        if not self.has_stepped and self._before.had_momentum is None:
             self._had_momentum = [bool(group.get("momentum")) for group in groups]
         if program.trained:
-            optimizers.check_momentum(self._optimizer, self._had_momentum)
+            optimizers.check_momentum(self.optimizer, self._had_momentum or [])
             self._cohorts.enter(program.trained, lambda: self.state.count(optimizers.STEP) or 0)
         return [
             groups[each[0]] | {"missed": self._cohorts.missed(each)} for each in program.cohorts
@@ -93,14 +116,14 @@ class Programs:
         if self._is_current() and (self.has_stepped or not self.state.has_ended):
             self.state.take_from_module([])
             return
-        groups = optimizers.groups_of(self._optimizer, self._objective.module)
+        groups = optimizers.groups_of(self.optimizer, self.module)
         device = _weights.device_of(self._objective, self._options) or self.device
-        trained = {path: self._objective.module.get_parameter(path) for path in groups}
+        trained = {path: self.module.get_parameter(path) for path in groups}
         terms = {
             "the set of trained parameters": {path: each.shape for path, each in trained.items()},
             "a trained parameter's dtype": {path: each.dtype for path, each in trained.items()},
             "the device": device,
-            "the optimizer's state": _Identity(self._optimizer.state),
+            "the optimizer's state": _Identity(self.optimizer.state),
         }
         changes = [name for name, term in terms.items() if term != self._terms.get(name)]
         if changes and self.has_stepped:
@@ -110,14 +133,14 @@ class Programs:
             )
         if changes or (self.state.has_ended and not self.has_stepped):
             self._programs.clear()
-            self.state = State(self._objective, self._options, self._ranks)
-            self._cohorts = Cohorts()
+            self.state = State(self._objective, self._options, self._ranks, self.state.origin)
+            self._cohorts = Cohorts(self._before.steps)
         self.state.take_from_module(self.state.written())
         self._groups, self._terms, self.device = groups, terms, device
         self._observe()
 
     def _list_members(self) -> Hashable:
-        optimizer = self._optimizer
+        optimizer = self.optimizer
         return id(optimizer.state), *(
             (number, id(each), each.requires_grad)
             for number, group in enumerate(optimizer.param_groups)

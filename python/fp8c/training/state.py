@@ -1,13 +1,14 @@
 """The weights and moments that a trainer's programs share, and their exchange with the module."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from operator import attrgetter
 
 import torch
 
 from .. import _weights
 from .._cache import Entry
-from .._native import runtime, to_dlpack
+from .._native import DTYPES, runtime, to_dlpack
 from .._options import Options
 from .._progress import progress
 from .._ranks import Ranks
@@ -15,31 +16,17 @@ from . import optimizers
 from .checksums import checksum
 from .interrupts import uninterrupted
 from .objective import Objective
-
-DTYPES = {
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f64": torch.float64,
-    "e4m3": torch.float8_e4m3fn,
-    "e5m2": torch.float8_e5m2,
-    "e4m3fnuz": torch.float8_e4m3fnuz,
-    "e5m2fnuz": torch.float8_e5m2fnuz,
-    "e8m0": torch.float8_e8m0fnu,
-    "bool": torch.bool,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "i16": torch.int16,
-    "i32": torch.int32,
-    "i64": torch.int64,
-}
+from .origin import Origin
 
 
 class State:
     """A family of sessions. Once a step has run, it has the only copy of the trained weights."""
 
-    def __init__(self, objective: Objective, options: Options, ranks: Ranks) -> None:
+    def __init__(
+        self, objective: Objective, options: Options, ranks: Ranks, origin: Origin | None = None
+    ) -> None:
         self._objective, self._options, self._ranks = objective, options, ranks
+        self.origin = origin
         self._latest: runtime.Session | None = None
         self._holders: dict[str, tuple[runtime.Session, runtime.Tensor]] = {}
         """For each state, a session that has it, and so keeps it alive."""
@@ -69,11 +56,14 @@ class State:
                 optimizers.check_complete(held, each.name)
 
         with progress("loading weights"), uninterrupted():
-            weights = _weights.lend(tensors | dict(held), self._options)
+            weights = _weights.lend(tensors | self.loaded() | dict(held), self._options)
             if self._latest is None:
                 session = self._ranks.open(entry.program, self._options, gpu)
             else:
                 session = self._latest.sibling(entry.program, share_state=True)
+            if self.origin:
+                unread = self.origin.on_disk({*self._holders, *held})
+                self.origin.restore(session, unread.keys() & {each.name for each in states})
             session.load(weights)
             self._latest = session
             self._holders |= {each.name: (session, each) for each in states}
@@ -87,6 +77,33 @@ class State:
     @property
     def has_ended(self) -> bool:
         return self._latest is not None and self._latest.ended
+
+    @property
+    def session(self) -> runtime.Session | None:
+        """Any one, since they share their state."""
+        return self._latest
+
+    @property
+    def held(self) -> Set[str]:
+        return self._holders.keys()
+
+    def loaded(self) -> dict[str, torch.Tensor]:
+        """The small tensors of a checkpoint that no session has taken over."""
+        return self.origin.in_memory(self._holders) if self.origin else {}
+
+    def read_loaded(self) -> dict[torch.Tensor, torch.Tensor]:
+        """Copies of the module's tensors that only a loaded checkpoint has in full."""
+        if not self.origin:
+            return {}
+        tensors = _weights.stored_wholes(self._objective.module)
+        unread = self.origin.on_disk(self._holders).keys() & tensors.keys()
+        small = {tensors[name]: x.clone() for name, x in self.loaded().items() if name in tensors}
+        return small | {tensors[name]: self.origin.read(name) for name in unread}
+
+    def note_step(self) -> None:
+        self.is_ahead = True
+        if self.origin:
+            self.origin.release(self._holders)
 
     def count(self, name: str) -> int | None:
         """One of the optimizer's counters, which every rank has."""
@@ -143,12 +160,13 @@ class State:
                 )
         with uninterrupted():
             for name in filter(self._holders.__contains__, names):
-                value = _weights.lend({name: self._tensor(name)}, self._options)
-                self._holders[name][0].write_state(value)
+                # With `weights=`, it would also write all the state that those files name.
+                alone = replace(self._options, weights=None)
+                self._holders[name][0].write_state(_weights.lend({name: self._tensor(name)}, alone))
             # Quantizing frozen weights takes all ranks.
             if self._latest.maximum(not self._fixed.isdisjoint(names)):
                 fixed = {name: self._tensor(name) for name in self._fixed}
-                self._latest.reload(_weights.lend(fixed, self._options))
+                self._latest.reload(_weights.lend(fixed | self.loaded(), self._options))
             for name in names:
                 self._watch(name)
 

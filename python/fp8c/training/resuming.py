@@ -1,0 +1,195 @@
+"""Checks a checkpoint against a trainer, and only then lets the trainer take it over."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .. import _weights
+from .._native import DTYPES, runtime
+from .._options import Options, PathLike
+from ..checkpoint import values
+from ..checkpoint.parties import Party, exchange_of
+from ..checkpoint.reading import Reader
+from ..checkpoint.targets import Targets
+from ..quantized import QuantizedTensor
+from . import optimizers
+from .checksums import checksum
+from .files import read_whole
+from .history import History
+from .origin import Origin
+from .programs import Programs
+from .saving import EXTRA, RANDOM, RUN, generators, paths_of
+
+_Saved = dict[str, runtime.SavedTensor]
+"""By the trainer's names, which for tied weights may not be the checkpoint's."""
+
+_WIDE = "f16", "bf16", "f32", "f64"
+
+
+def resume(
+    programs: Programs, options: Options, party: Party, path: PathLike, exchange: str | None
+) -> dict[str, Any]:
+    """Returns the extras."""
+    module, optimizer = programs.module, programs.optimizer
+    with party.preparing_to_load():
+        how, reader = exchange_of(exchange), Reader(path)
+        found = values.find(reader, [RUN, EXTRA, RANDOM], party.rank, strict=False)
+        run = found.get(RUN)  # One from fp8-run has only tensors.
+        trained = optimizers.groups_of(optimizer, module)
+        weights = _match_weights(reader, module, trained, run)
+        moments = _match_moments(reader, module, trained)
+        small = _read_small(reader, module, weights, options)
+        steps = int(small[optimizers.STEP])
+        _check_optimizer(reader, optimizer, run, moments, steps)
+        history = History.from_values(run["history"]) if run else History()
+        history.account_for(steps, trained, moments)
+        random_states = _random_states(reader, found, party, _weights.device_of(module, options))
+
+        targets, large = _divide(reader, module, trained, weights)
+        large |= moments
+        # Programs read these later, when the old state is gone.
+        for name in party.share({name: each.bytes for name, each in large.items()}):
+            reader.checkpoint.verify(large[name].index)
+        _check_frozen_in_files(reader, module, trained, weights, options, party)
+    party.load(reader, targets, how)
+
+    programs.restart(Origin(reader, how, module, small, large), history)
+    optimizer.state.clear()
+    if run:
+        for group, saved in zip(optimizer.param_groups, run["param_groups"], strict=True):
+            group.update(saved)
+    for generator, state in random_states:
+        generator.set_state(state)
+    return dict(found.get(EXTRA, {}))
+
+
+def _match(reader: Reader, name: str, like: torch.Tensor) -> runtime.SavedTensor:
+    saved = reader.find(name)
+    is_wide = saved.dtype in _WIDE or saved.block is not None
+    converts = is_wide and like.is_floating_point() and like.itemsize > 1
+    has_type = converts or _as_saved(like, saved).dtype == DTYPES[saved.dtype]
+    if saved.shape != list(like.shape) or not has_type:
+        raise runtime.Error(
+            f"the checkpoint {reader.path} has '{name}' as {DTYPES[saved.dtype]} {saved.shape}, but"
+            f" the trainer needs {like.dtype} {list(like.shape)}"
+        )
+    return saved
+
+
+def _as_saved(tensor: torch.Tensor, saved: runtime.SavedTensor) -> torch.Tensor:
+    return _weights.signless(tensor) if saved.dtype == "i8" else tensor
+
+
+def _match_weights(
+    reader: Reader, module: torch.nn.Module, trained: Mapping[str, int], run: Any
+) -> _Saved:
+    """fp8-run saves only those that its program has."""
+    weights = {}
+    for tensor, paths in paths_of(module).items():
+        name = next(filter(reader.tensors.__contains__, paths), paths[0])
+        if run or paths[0] in trained or name in reader.tensors:
+            weights[paths[0]] = _match(reader, name, tensor)
+    known = _weights.stored_wholes(module)
+    if unknown := [name for name in (run["weights"] if run else []) if name not in known]:
+        raise runtime.Error(
+            f"the checkpoint {reader.path} has '{unknown[0]}', which the module lacks"
+        )
+    return weights
+
+
+def _match_moments(reader: Reader, module: torch.nn.Module, trained: Mapping[str, int]) -> _Saved:
+    return {
+        name: _match(reader, name, module.get_parameter(path))
+        for path in trained
+        for key in optimizers.MOMENTS
+        if (name := f"{path}.{key}") in reader.tensors
+    }
+
+
+def _read_small(
+    reader: Reader, module: torch.nn.Module, weights: _Saved, options: Options
+) -> dict[str, torch.Tensor]:
+    """Counters, amax histories, and buffers that have no memory or are not persistent."""
+    count = torch.tensor(0, device="cpu")
+    saved = {name: _match(reader, name, count) for name in optimizers.COUNTS}
+    if "delayed" in options.recipe:
+        saved |= {name: x for name, x in reader.tensors.items() if name.endswith("_amax_history")}
+    for path, buffer in module.named_buffers():
+        if path in weights and buffer.is_meta:
+            saved[path] = weights[path]
+        elif path not in weights and path in reader.tensors:
+            saved[path] = _match(reader, path, buffer)
+    return {name: reader.read(each.name) for name, each in saved.items()}
+
+
+def _divide(
+    reader: Reader, module: torch.nn.Module, trained: Mapping[str, int], weights: _Saved
+) -> tuple[Targets, _Saved]:
+    """Those that fill the module, and the trained ones that it would round or has no memory for."""
+    tensors, filled, kept = _weights.stored_wholes(module), {}, {}
+    for path, saved in weights.items():
+        tensor = tensors[path]
+        if not tensor.is_meta:
+            filled[saved.name] = _as_saved(tensor, saved)
+        if path in trained and (tensor.is_meta or DTYPES[saved.dtype].itemsize > tensor.itemsize):
+            kept[path] = saved
+    return Targets(filled, reader, strict=True), kept
+
+
+def _check_frozen_in_files(
+    reader: Reader,
+    module: torch.nn.Module,
+    trained: Mapping[str, int],
+    weights: _Saved,
+    options: Options,
+    party: Party,
+) -> None:
+    """Programs go on reading frozen weights on the meta device from `weights=`."""
+    if not options.weights:
+        return
+
+    def digest(tensor: torch.Tensor, dtype: torch.dtype) -> int:
+        is_quantized = isinstance(tensor, QuantizedTensor)
+        return checksum((tensor.dequantize() if is_quantized else tensor).to(dtype))
+
+    paths, parameters = paths_of(module), dict(module.named_parameters())
+    frozen = [
+        x for x in weights.keys() & parameters.keys() - trained.keys() if parameters[x].is_meta
+    ]
+    for path in party.share({path: weights[path].bytes for path in frozen}):
+        each = parameters[path]
+        given = read_whole(module, options.weights, each, paths[each])
+        if digest(given, each.dtype) != digest(reader.read(weights[path].name), each.dtype):
+            raise ValueError(
+                f"'{path}' is frozen and on the meta device, so it comes from {options.weights},"
+                f" but the checkpoint has other values. Pass weights='{reader.path}'"
+            )
+
+
+def _check_optimizer(
+    reader: Reader, optimizer: torch.optim.Optimizer, run: Any, moments: _Saved, steps: int
+) -> None:
+    if run:
+        saved = f"{run['optimizer']} with {len(run['param_groups'])} parameter groups"
+        own = f"{type(optimizer).__name__} with {len(optimizer.param_groups)} parameter groups"
+    else:
+        has = sorted({each.rpartition(".")[2] for each in moments})
+        needs = optimizers.MOMENTS_OF[optimizers.kind_of(optimizer)]
+        saved, own = (f"an optimizer with {' and '.join(x) or 'no moments'}" for x in (has, needs))
+    if saved != own and (run or steps):
+        raise ValueError(f"the checkpoint {reader.path} is of {saved}, but the trainer has {own}")
+
+
+def _random_states(
+    reader: Reader, found: Mapping[str, Any], party: Party, device: torch.device | None
+) -> list[tuple[torch.Generator, torch.Tensor]]:
+    """A rank that the saved run lacked takes the state that all had, or else keeps its own."""
+    states, savers = found.get(RANDOM, {}), values.savers(reader)
+    if states and party.rank not in savers:
+        last = values.unpack(reader, savers[-1]).get(RANDOM, {})
+        states = {kind: x for kind, x in states.items() if kind in last and x.equal(last[kind])}
+    pairs = [(x, states[kind]) for kind, x in generators(device).items() if kind in states]
+    for generator, state in pairs:
+        torch.Generator(generator.device).set_state(state)  # Raises while nothing has changed.
+    return pairs

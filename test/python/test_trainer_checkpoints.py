@@ -1,0 +1,263 @@
+"""`Trainer.save` and `Trainer.load`."""
+
+import math
+import shutil
+import subprocess
+import sys
+
+import pytest
+import resuming
+import torch
+from models import MLP, decibels, tiny, token_ids
+from resuming import Run
+from safetensors.torch import save_file
+from saving import alter, bits
+from torch import nn
+from training import Twins, adamw, batch, next_token, sgd, squared_error
+
+import fp8c
+from fp8c._options import TRAINABLE_RECIPES
+from fp8c.checkpoint import read
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved"
+
+
+def trainer_of(module, make_optimizer=adamw, loss_fn=squared_error, **options):
+    return fp8c.Trainer(module, make_optimizer(module), loss_fn, **{"recipe": "none"} | options)
+
+
+def contents(trainer, path):
+    trainer.save(path)
+    return bits(read(path))
+
+
+def test_five_steps_and_five_in_a_new_process_are_ten(tmp_path):
+    runs = {}
+    for recipe in (*TRAINABLE_RECIPES, "none"):
+        Run(0, recipe).train(5).save(tmp_path / "runs" / recipe)
+        runs[recipe] = Run(0, recipe).train(10)
+    subprocess.run([sys.executable, resuming.__file__, tmp_path / "runs"], check=True)
+    for recipe, run in runs.items():
+        resumed = Run(2, recipe).load(tmp_path / "runs" / recipe)
+        assert bits(resumed.losses) == bits(run.losses), recipe
+        assert bits(resumed.trainer.state_dict()) == bits(run.trainer.state_dict()), recipe
+        assert bits(read(tmp_path / "runs" / recipe)) == contents(run.trainer, tmp_path / "ten")
+        assert resumed.trainer.step_count == 10
+
+
+def test_a_run_goes_back_to_a_save_in_the_background(path, target):
+    run = Run(0, "delayed", mesh={"dp": 2}, target=target).train(2)
+    saving = run.save(path, background=True)
+    expected = bits([run.train(2).losses, run.trainer.state_dict()])
+    saving.wait()
+    run.load(path)
+    shutil.rmtree(path)
+    assert run.trainer.step_count == 2
+    assert bits([run.train(2).losses, run.trainer.state_dict()]) == expected
+
+
+def test_state_moves_between_meshes(tmp_path):
+    """A skipped step has each mesh take the state in, and changes none of it."""
+
+    def make(mesh):
+        return trainer_of(nn.Sequential(MLP(), MLP()), recipe="delayed", mesh=mesh)
+
+    meshes, (x, target) = ["tp=2,pp=4", "dp=3", "dp=2,tp=2", {}, "tp=2,pp=4"], batch(12)
+    first = make(meshes[0])
+    for _ in range(3):
+        first.step(*batch(12))
+    first.save(tmp_path / "0")
+    expected = read(tmp_path / "0")
+    assert expected["1.down.grad_amax_history"].count_nonzero() == 3
+    for hop, mesh in enumerate(meshes[1:], 1):
+        trainer = make(mesh)
+        trainer.load(tmp_path / str(hop - 1))
+        trainer.step(x * math.nan, target)
+        assert (trainer.step_count, trainer.skipped) == (3, hop)
+        assert bits(trainer.state_dict()) == bits(first.state_dict())
+        expected["optimizer.skipped"] += 1
+        assert contents(trainer, tmp_path / str(hop)) == bits(expected)
+    assert trainer.step(x, target) == first.step(x, target)
+
+
+@pytest.mark.parametrize(
+    "make_optimizer", [adamw, lambda module: torch.optim.SGD(module.parameters(), 0.1, 0.9, 0.5)]
+)
+def test_a_resumed_run_is_pytorchs(path, make_optimizer):
+    """The optimizer has taken a step of its own, and the trainer is saved before its first."""
+    twins, first = Twins(MLP(), make_optimizer), batch()
+    squared_error(twins.module, *first).backward()
+    twins.optimizers[0].step()
+    twins.step_twin(*first)
+    for _ in range(2):
+        count = twins.trainer.step_count
+        twins.trainer.save(path)
+        saved = read(path)
+        for key, moment in twins.optimizers[1].state[twins.twin.up.weight].items():
+            assert key == "step" or decibels(saved[f"up.weight.{key}"], moment) > 100
+        twins.trainer = trainer_of(MLP(), make_optimizer)
+        assert twins.trainer.load(path) == {} and twins.trainer.step_count == count
+        twins.step(*batch())
+        twins.step(*batch())
+    twins.check_weights()
+
+
+def test_weights_that_missed_steps_or_were_frozen_keep_their_own_counts(path):
+    def loss_fn(module, x, target, index):
+        return squared_error(module[index], x, target)
+
+    twins = Twins(nn.ModuleList([MLP(), MLP()]), adamw, loss_fn)
+    for each in twins.module, twins.twin:
+        each[0].up.requires_grad_(False)
+    for index in 0, 0, 1:
+        twins.step(*batch(), index)
+    twins.trainer.save(path)
+    twins.trainer = trainer_of(nn.ModuleList([MLP(), MLP()]), loss_fn=loss_fn)
+    twins.trainer.load(path)
+    twins.twin.requires_grad_(True)
+    for index in 1, 0, 1:
+        twins.step(*batch(), index)
+    twins.check_weights()
+
+
+def test_a_tied_bf16_model_keeps_its_master_weights(path, tmp_path):
+    def make():
+        model = tiny("qwen2", num_hidden_layers=1).bfloat16().train()
+        return trainer_of(model, loss_fn=next_token)
+
+    first, second, ids = make(), make(), token_ids(2, 8)
+    first.step(ids)
+    saved = contents(first, path)
+    assert read(path)["model.embed_tokens.weight"].dtype == torch.float32
+    assert "lm_head.weight" not in read(path)
+    second.load(path)
+    assert bits(second.state_dict()) == bits(first.state_dict())
+    assert contents(second, path) == saved
+    assert second.step(ids) == first.step(ids)
+    assert contents(second, path) == contents(first, tmp_path / "first")
+
+
+class Adapted(MLP):
+    """It has a frozen layer, and buffers that steps change."""
+
+    def __init__(self):
+        super().__init__()
+        self.up.requires_grad_(False)
+        self.register_buffer("mean", torch.randn(16))
+        self.register_buffer("calls", torch.zeros((), device="cpu"), persistent=False)
+
+    def forward(self, x):
+        if self.training:
+            self.mean.copy_(0.5 * self.mean + x.mean(0))
+            self.calls.add_(1)
+        return super().forward(x - self.mean) / (1 + self.calls)
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_frozen_weights_and_buffers(path, tmp_path, quantized):
+    def make():
+        module = Adapted()
+        if quantized:
+            fp8c.quantize_(module, "int4_weight", skip="down", group_size=8)
+        return trainer_of(module)
+
+    first, second, arguments = make(), make(), batch()
+    first.step(*batch())
+    saved = contents(first, path)
+    assert isinstance(read(path)["up.weight"], fp8c.QuantizedTensor) == quantized
+    second.load(path)
+    assert contents(second, tmp_path / "second") == saved
+    assert second.evaluate(*arguments) == first.evaluate(*arguments)
+    assert second.step(*arguments) == first.step(*arguments)
+    assert contents(second, tmp_path / "second") == contents(first, path)
+
+
+def test_a_module_on_the_meta_device(path, tmp_path):
+    def make(weights):
+        with torch.device("meta"):
+            module = Adapted()
+        return trainer_of(module, weights=weights, device="cpu", mesh={"dp": 2})
+
+    base, other, arguments = tmp_path / "base", tmp_path / "other", batch()
+    save_file(start := Adapted().state_dict(), base)
+    save_file(Adapted().state_dict(), other)
+    first = make(base)
+    first.save(path)
+    assert bits(read(path, start)) == bits(start)
+    first.step(*batch())
+    first.save(path)
+    weights, loss = bits(first.state_dict()), first.step(*arguments)
+    with pytest.raises(ValueError, match=r"'up\.\w+' is frozen.*Pass weights="):
+        make(other).load(path)
+    for trainer in make(base), make(path):
+        trainer.load(path)
+        assert bits(trainer.state_dict()) == weights
+        assert trainer.step(*arguments) == loss
+        assert contents(trainer, tmp_path / "a") == contents(first, tmp_path / "b")
+
+
+def test_a_write_after_the_load_counts(path):
+    first, second = (trainer_of(MLP().bfloat16()) for _ in range(2))
+    x, target = (each.bfloat16() for each in batch())
+    first.step(x, target)
+    first.save(path)
+    second.load(path)
+    for each in second.module.down.parameters():
+        each.detach().zero_()
+    assert not second.state_dict()["down.weight"].any()
+    assert second.step(x, target) == target.square().mean()
+
+
+def test_a_load_revives_a_trainer_that_has_failed(path):
+    trainer, (x, target) = trainer_of(MLP(), check_finite=True), batch()
+    trainer.step(x, target)
+    trainer.save(path)
+    expected = trainer.step(x, target)
+    with pytest.raises(RuntimeError, match="NaN"):
+        trainer.step(x * math.nan, target)
+    with pytest.raises(RuntimeError, match="ended"):
+        trainer.save(path)
+    trainer.load(path)
+    assert trainer.step(x, target) == expected
+
+
+def test_a_failed_load_or_save_changes_nothing(path, tmp_path):
+    twins = Twins(MLP(), adamw)
+    twins.step(*batch())
+
+    def refuse(message):
+        def look():
+            settings = [group["lr"] for group in twins.optimizers[0].param_groups]
+            saved = contents(twins.trainer, tmp_path / "live")
+            return saved, settings, bits([twins.module.state_dict(), torch.get_rng_state()])
+
+        torch.rand(1)
+        before = look()
+        with pytest.raises((RuntimeError, ValueError), match=message):
+            twins.trainer.load(path)
+        assert look() == before
+        twins.step(*batch())
+
+    other = trainer_of(MLP(), lambda module: torch.optim.AdamW(module.parameters(), 0.5))
+    other.step(*batch())
+    for name in "down.weight", "up.bias.exp_avg_sq":
+        other.save(path)
+        alter(path, name)
+        refuse(f"'{name}'")
+    larger = MLP()
+    larger.head = nn.Linear(2, 2)
+    for trainer, message in [
+        (trainer_of(MLP(8)), r"'up.weight' as torch.float32 \[16, 8\].*\[32, 16\]"),
+        (trainer_of(MLP(bias=False)), "no tensor 'up.bias'"),
+        (trainer_of(larger), "'head.weight', which the module lacks"),
+        (trainer_of(MLP(), sgd), "is of SGD.*has AdamW"),
+    ]:
+        trainer.save(path)
+        refuse(message)
+    with pytest.raises(TypeError, match=r"cannot save extra\['module'\], a MLP"):
+        twins.trainer.save(path, extra={"module": twins.module})
+    twins.step(*batch())
+    twins.check_weights()
