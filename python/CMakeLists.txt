@@ -4,6 +4,7 @@
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
   binding/Checkpoint.cpp
+  binding/Export.cpp
   binding/Group.cpp
   binding/Host.cpp
   binding/Module.cpp

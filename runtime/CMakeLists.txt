@@ -56,6 +56,12 @@ add_library(fp8rt-core STATIC
   group/Group.cpp
   group/HostCodec.cpp
   group/Request.cpp
+  huggingface/Encode.cpp
+  huggingface/Formats.cpp
+  huggingface/Plan.cpp
+  huggingface/StoredCodes.cpp
+  huggingface/Weights.cpp
+  huggingface/Writer.cpp
   program/Access.cpp
   program/Box.cpp
   program/Listing.cpp
@@ -86,6 +92,7 @@ set_source_files_properties(group/HostCodec.cpp PROPERTIES COMPILE_OPTIONS -ffp-
 
 add_library(fp8rt SHARED
   api/Checkpoints.cpp
+  api/Exporting.cpp
   api/Groups.cpp
   api/Options.cpp
   api/Programs.cpp

@@ -15,4 +15,5 @@ NB_MODULE(_runtime, module) {
   bindSession(module);
   bindSnapshot(module);
   bindGroup(module);
+  bindExport(module);
 }

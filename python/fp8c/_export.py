@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from . import _options
 from ._module import original_of
-from ._weights import signless
+from ._weights import device_of, signless
 from .importer import Options, Signature, import_module
 
 
@@ -21,36 +22,48 @@ def export(
     args: Sequence[Any] | torch.Tensor,
     path: str | os.PathLike[str],
     kwargs: Mapping[str, Any] | None = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    wide_activations: bool = False,
 ) -> Signature:
     """Writes `module(*args, **kwargs)` as MLIR to `path`, and its weights to a file beside it.
 
     That file has the suffix `.safetensors`. A module on the meta device has no weights to write,
     which is said in a warning. After an error, older files are as they were.
 
+    weights: for a module on the meta device, the Hugging Face folder that `fp8-run` will get. The
+        program takes its float8 layers as they are stored, and is then for inference.
+    wide_activations: leaves the activations of those layers wide, whatever the folder asks.
+
     Returns the names, shapes and dtypes of the program's inputs, weights and outputs.
     """
     program = Path(path)
-    weights = program.with_suffix(".safetensors")
-    if weights == program:
+    values = program.with_suffix(".safetensors")
+    if values == program:
         raise ValueError(f"'{program}' is where the weights would go; name a .mlir file")
     if not program.parent.is_dir():
         raise FileNotFoundError(f"cannot write '{program}': there is no folder '{program.parent}'")
     module = original_of(module)
     args = (args,) if isinstance(args, torch.Tensor) else args
-    options = Options(gradients=torch.is_grad_enabled(), seed_is_state=True)
+    given = _options.Options.parse({"weights": weights, "skip": ["*"] * wide_activations})
+    if weights is not None:
+        device_of(module, given)
+    stored = given.stored_layers()
+    options = Options(gradients=torch.is_grad_enabled() and not stored, seed_is_state=True, **stored)
     mlir, signature = import_module(module, args, kwargs, options)
     tensors = _find_tensors(module, signature)
 
     with tempfile.TemporaryDirectory(dir=program.parent) as folder:
-        new_program, new_weights = Path(folder, program.name), Path(folder, weights.name)
+        new_program, new_weights = Path(folder, program.name), Path(folder, values.name)
         new_program.write_text(mlir)
-        if absent := [name for name, tensor in tensors.items() if tensor.is_meta]:
-            message = f"'{absent[0]}' is on the meta device, so '{weights}' is not written"
+        absent = [name for name, tensor in tensors.items() if tensor.is_meta]
+        if absent and weights is None:
+            message = f"'{absent[0]}' is on the meta device, so '{values}' is not written"
             warnings.warn(f"{message}; give fp8-run --weights the model's own files", stacklevel=2)
-        else:
+        elif not absent:
             save_file(_separate(tensors), new_weights)
             new_weights.chmod(new_program.stat().st_mode)  # safetensors makes its files private.
-            new_weights.replace(weights)
+            new_weights.replace(values)
         new_program.replace(program)
     return signature
 

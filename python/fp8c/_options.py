@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +12,14 @@ from typing import Any, Self
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
+from .huggingface.folder import find_layers
+
 # The compiler has the last word on these. They are here so that a typo need not wait for a trace.
 TRAINABLE_RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp", "delayed", "blockwise", "mxfp8")
 WEIGHT_RECIPES = ("fp8_weight", "int8_weight", "uint8_weight", "int4_weight")
 RECIPES = (*TRAINABLE_RECIPES, *WEIGHT_RECIPES, "none")
+AS_STORED = "as_stored"
+"""The default recipe where `weights` holds float8 layers: the folder's scheme, and nothing more."""
 STYLES = ("colwise", "rowwise", "replicated")
 TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
 WIRES = ("f16", "bf16", "e4m3", "e5m2")
@@ -81,13 +86,26 @@ class Options:
                     values[name] = _PARSERS[name](value)
                 except (TypeError, ValueError, FileNotFoundError) as error:
                     raise type(error)(f"{name}={value!r}: {error}") from None
+        default = AS_STORED if find_layers(values.get("weights")) else cls.recipe
+        items = values.get("recipe", [])
+        values["recipe"] = ",".join(items if items and "=" not in items[0] else [default, *items])
         return cls(**values)
+
+    def stored_layers(self) -> dict[str, Any]:
+        """The importer's options for any float8 layers in `weights`, as they are now."""
+        if not (layers := find_layers(self.weights)):
+            return {}
+        default, *overrides = self.recipe.split(",")
+        rules = [("*", default), *(each.rsplit("=", 1) for each in overrides)]
+        rules += [(glob, "none") for glob in _items(self.skip)]
+        wide = [(glob.strip(), name in (*WEIGHT_RECIPES, "none")) for glob, name in rules]
+        return {"stored": layers, "wide_inputs": wide}
 
     def flags(self, target: str, mesh: Mesh) -> list[str]:
         """What fp8-compile must be told, for the ranks of one session."""
         return _spell(
             target=target,
-            recipe=self.recipe,
+            recipe=re.sub(f"^{AS_STORED}", "none", self.recipe),
             skip=self.skip,
             group_size=self.group_size,
             mesh=str(mesh),
@@ -156,15 +174,13 @@ def _items(value: Any) -> list[str]:
     return items
 
 
-def _recipe(value: Any) -> str:
+def _recipe(value: Any) -> list[str]:
     items = _items(value)
     for item in items:
         _choose("recipe", item.rpartition("=")[2], RECIPES)
-    if not items or "=" in items[0]:
-        items.insert(0, Options.recipe)
     if not all("=" in item for item in items[1:]):
         raise ValueError("after the first recipe, write GLOB=RECIPE")
-    return ",".join(items)
+    return items
 
 
 def _globs(value: Any) -> str:

@@ -31,6 +31,7 @@ _DTYPES = {
     "i32": torch.int32,
     "i64": torch.int64,
 }
+DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class Function:

@@ -190,7 +190,7 @@ class ProgramSet(Opaque):
             kwargs,
             device,
             digest=self.seen.digest,
-            importing=self._importing,
+            importing=dataclasses.replace(self._importing, **self.options.stored_layers()),
             flags=self._flags(device),
             wrap=self._wrap,
             dump_dir=_build.dump_dir_of(dump_dir, self.loads),

@@ -324,6 +324,28 @@ class Group:
         """Calls and bytes of each collective used so far."""
 
 @final
+class Export:
+    """A Hugging Face folder that is being written. See fp8rt/export.h."""
+
+    def __init__(
+        self,
+        path: _Path,
+        tensors: Sequence[tuple[str, str, Sequence[int], int, str | None]],
+        *,
+        base: _Path,
+        recipe: str,
+        skip: str = "",
+        format: str = "",
+        dtype: str = "",
+        max_shard_bytes: int = 0,
+    ) -> None:
+        """A tensor is its name, dtype, shape, kind, and the tensor that it is tied to."""
+    def write(self, name: str, tensor: _Array) -> None: ...
+    def finish(self) -> None: ...
+    def close(self) -> None:
+        """Unless it is finished, this removes what was written."""
+
+@final
 class Snapshot:
     """Whether containers and tensors are as they were."""
 

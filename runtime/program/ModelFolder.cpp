@@ -2,6 +2,7 @@
 
 #include "program/ModelFolder.h"
 
+#include "huggingface/StoredCodes.h"
 #include "program/Safetensors.h"
 #include "support/Context.h"
 
@@ -56,9 +57,7 @@ bool holdsPickles(const fs::path &folder) {
   return false;
 }
 
-} // namespace
-
-TensorSet readModelFolder(const fs::path &folder) {
+TensorSet readFiles(const fs::path &folder) {
   if (isListed(folder / singleName))
     return readSafetensors(folder / singleName);
   if (isListed(folder / indexName))
@@ -71,8 +70,16 @@ TensorSet readModelFolder(const fs::path &folder) {
                   : "");
 }
 
+} // namespace
+
 bool isModelFolder(const fs::path &folder) {
   return isListed(folder / singleName) || isListed(folder / indexName);
+}
+
+TensorSet readModelFolder(const fs::path &folder) {
+  TensorSet tensors = readFiles(folder);
+  typeExponents(tensors);
+  return tensors;
 }
 
 } // namespace fp8::rt

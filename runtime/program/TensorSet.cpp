@@ -2,6 +2,7 @@
 
 #include "program/TensorSet.h"
 
+#include "huggingface/StoredCodes.h"
 #include "program/Access.h"
 #include "support/Context.h"
 #include "support/DType.h"
@@ -81,11 +82,16 @@ const GivenTensor *TensorSet::match(const fb::Tensor &wanted) const {
 
   bool converts = wanted.role() != fb::Role::Input &&
                   isWideFloat(given->dtype) && isWideFloat(wanted.dtype());
+  bool isLayer = isWideFloat(wanted.dtype()) && name.ends_with(".weight");
   if (!std::ranges::equal(given->shape, shape) ||
       (given->dtype != wanted.dtype() && !converts))
-    throw Error("{} '{}' is {} in {}, but the program needs {}", role, name,
+    throw Error("{} '{}' is {} in {}, but the program needs {}{}", role, name,
                 describe(given->dtype, given->shape), origin,
-                describe(wanted.dtype(), shape));
+                describe(wanted.dtype(), shape),
+                isLayer && isFloat8Codes(given->dtype)
+                    ? "; for a float8 model, make the program with "
+                      "fp8c.export(..., weights=FOLDER)"
+                    : "");
   return given;
 }
 

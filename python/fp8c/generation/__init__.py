@@ -45,7 +45,7 @@ def generate(
     from .settings import NAMES, Settings
     from .step import check_model
 
-    options = Options()
+    options, is_compiled = Options(), isinstance(model, CompiledModule)
     if isinstance(model, CompiledModule):
         options, model = model._options, model.original
     lm = check_model(model)
@@ -55,6 +55,8 @@ def generate(
         raise TypeError(f"generate has no setting or option {name!r}{hint}")
     given = {name: keywords.pop(name) for name in NAMES & keywords.keys()}
     settings = Settings.merge(lm.generation_config, given)
+    if "recipe" in keywords or not is_compiled:  # The default recipe depends on the weights.
+        keywords = {"recipe": None, "weights": options.weights} | keywords
     parsed = Options.parse(keywords)
     options = dataclasses.replace(options, **{name: getattr(parsed, name) for name in keywords})
     return continue_text(

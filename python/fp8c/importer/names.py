@@ -23,7 +23,7 @@ class Names:
         }
 
     def of(self, source: Source) -> str:
-        return self._all_of(source)[0]
+        return source.stored[1].name if source.stored else self._all_of(source)[0]
 
     def aliases(self, source: Source) -> list[str]:
         """The names of the weights that it is tied to, and those that a file may use."""

@@ -1,10 +1,12 @@
 """What a caller can ask of the importer."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+
+from ..huggingface.folder import Layer
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,9 @@ class Options:
 
     seed_is_state: bool = False
     """Makes dropout's seed state that each call advances, instead of an input."""
+
+    stored: Mapping[str, Layer] = field(default_factory=dict)
+    """The layers that the weights of a module on the meta device hold as float8 codes."""
+
+    wide_inputs: Sequence[tuple[str, bool]] = ()
+    """Globs of layers, and whether their activations stay wide after all. The last match wins."""

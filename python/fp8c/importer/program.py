@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..quantized.operators import ops
 from .builder import Builder
 from .computation import Computation
 from .errors import UnsupportedError
@@ -16,6 +17,7 @@ from .names import Names
 from .options import Options
 from .signature import Input, Signature, State, Tensor, Weight
 from .sources import Kind, Source, apply_options, find_held_tensors, find_inputs
+from .stored import StoredLayers
 from .syntax import listed, string
 from .trace import definition_of, trace
 from .values import Value
@@ -24,7 +26,20 @@ from .values import Value
 def import_program(
     module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options
 ) -> tuple[str, Signature]:
+    stored = StoredLayers(module, options)
+    with stored.in_place():
+        return _import(module, args, kwargs, options, stored)
+
+
+def _import(
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    options: Options,
+    stored: StoredLayers,
+) -> tuple[str, Signature]:
     held = find_held_tensors(module)
+    stored.label(held)
     sources = [*find_inputs(module, args, kwargs), *held]
     apply_options(sources, options)
     names = Names(module, held, options.strip_prefix)
@@ -33,7 +48,7 @@ def import_program(
     )
 
     b = Builder(options.gradients, options.seed_is_state)
-    lowering = Lowering(b, options.lowerings, names.layer_in)
+    lowering = Lowering(b, {ops.linear.default: stored.linear, **options.lowerings}, names.layer_in)
     with torch.autocast("cpu", enabled=False):  # The trace has the caller's casts already.
         computation = Computation(module, sources, traced, names, options.lowerings)
         arguments = _declare(computation, names, lowering)
@@ -47,6 +62,9 @@ def import_program(
     outputs = {name: lowering.values[node] for name, node in computation.outputs.items()}
     results = _results(b, outputs, options.whole_outputs)
     body, used = b.finish(value for value, _ in results)
+    arguments = {x: value for x, value in (arguments | stored.arguments).items() if value.name in used}
+    if problems := stored.problems(list(arguments)):
+        raise UnsupportedError(problems)
 
     buffers = {names.of(each): each.paths[0] for each in computation.next_states}
     needed = set(in_order(computation.results))
@@ -72,7 +90,6 @@ def import_program(
     ports = [
         _add_argument(signature, source, value, names, options.groups)
         for source, value in arguments.items()
-        if value.name in used
     ]
     if b.seed and b.seed.name in used and not options.seed_is_state:
         signature = replace(signature, seed=Signature.SEED)
@@ -88,7 +105,9 @@ def _declare(computation: Computation, names: Names, lowering: Lowering) -> dict
         if source in computation.next_states:
             lowering.values[node] = lowering.b.state(names.of(source), node.shape, node.dtype)
         elif node.op == SOURCE:
-            value = arguments[source] = lowering.b.argument(node.shape, node.dtype)
+            shape = source.stored[1].shape if source.stored else node.shape
+            arguments[source] = lowering.b.argument(shape, node.dtype)
+            value = lowering.b.reshape(arguments[source], node.shape)
             is_input = source.kind is Kind.INPUT
             lowering.values[node] = value if is_input else replace(value, layer=names.layer(source))
     return arguments
@@ -101,8 +120,9 @@ def _add_argument(
     if source.leaf is not None:
         signature.inputs.append(Input(name, *_type(value), source.leaf, source.has_gradient))
         return value, f"fp8.input = {string(name)}" + ", fp8.requires_grad" * source.has_gradient
-    aliases, frozen = names.aliases(source), not source.has_gradient
-    signature.weights.append(Weight(name, *_type(value), source.paths[0], aliases, frozen))
+    path, frozen = source.stored[0] if source.stored else source.paths[0], not source.has_gradient
+    aliases = [] if source.stored else names.aliases(source)
+    signature.weights.append(Weight(name, *_type(value), path, aliases, frozen))
     attributes = [f"fp8.param = {string(name)}"]
     if aliases:
         attributes.append(f"fp8.aliases = [{listed(map(string, aliases))}]")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from ..huggingface.folder import Entry
 from ..quantized.tensor import QuantizedTensor, named_parts, parts_of
 from .errors import Place, Problem, UnsupportedError
 from .options import Options
@@ -43,6 +44,8 @@ class Source:
     has_gradient: bool = False
     whole: QuantizedTensor | None = None
     """The quantized tensor of which it is a part. That is what its slots hold."""
+    stored: tuple[str, Entry] | None = None
+    """If a folder holds a weight as codes and scales: that weight's path, and this one of them."""
 
     @property
     def type(self) -> Type:

@@ -9,6 +9,7 @@ from safetensors import safe_open
 
 from ..checkpoint.reading import Reader, is_checkpoint
 from ..quantized.tensor import QuantizedTensor, derive, parts_of
+from ..huggingface.folder import files_of, find_layers, widen
 
 
 def read_tensors(
@@ -17,18 +18,22 @@ def read_tensors(
     """Gives a value for each stand-in. `wanted` has its paths in the module."""
     from ..importer.huggingface import FileNames
 
-    files = [path]
-    if path.is_dir():
-        files = [*path.glob("model.safetensors")] or [*path.glob("model-*.safetensors")]
+    files = files_of(path) if path.is_dir() else [path]
     opened: list[Any] = [safe_open(file, "pt") for file in files]
     holders = {name: file for file in opened for name in file.keys()}  # noqa: SIM118
     in_files, values = FileNames(module), {}
+    coded = find_layers(path)
     for stand_in, paths in wanted.items():
         names = [*paths, *(name for each in paths for name in in_files(each))]
         name = next(filter(holders.__contains__, names), None)
         if name is None:
             raise KeyError(f"'{paths[0]}' is on the meta device, and is missing from {path}")
-        values[stand_in] = holders[name].get_tensor(name).to(stand_in.dtype, copy=True)
+        value = holders[name].get_tensor(name)
+        if layer := coded.get(name):
+            value = widen(layer, value, holders[layer.scale.name].get_tensor(layer.scale.name))
+        elif value.is_floating_point() and value.itemsize == 1 and value.dtype != stand_in.dtype:
+            raise ValueError(f"'{name}' is float8 in {path}, and no config.json tells its scales")
+        values[stand_in] = value.to(stand_in.dtype, copy=True)
     return values
 
 

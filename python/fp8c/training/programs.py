@@ -174,6 +174,7 @@ class Programs:
             groups=groups,
             frozen=[path for path, _ in self._objective.named_parameters() if path not in groups],
             param_dtype=DTYPES[options.param_dtype] if options.param_dtype else None,
+            **options.stored_layers(),
         )
         flags = options.flags(_build.target_of(options, device), self._ranks.mesh)
         entry = _build.fetch(

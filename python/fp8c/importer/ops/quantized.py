@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from ...huggingface.schemes import WHOLE, Inputs
 from ...quantized.formats import FORMATS, SCALE_TYPES, Format, has_zero_points, scales_shape
 from ...quantized.operators import ops
 from ..builder import Builder
 from ..layout import replaced
 from ..scalars import Scalar
-from ..syntax import Type, listed, number
+from ..syntax import Type, listed, number, string
 from ..values import Value
 from .table import rule
 
@@ -107,3 +108,38 @@ def linear(b: Builder, x: Value, bias: Value | None, qdata: Value, *others: Any)
     layer = qdata.layer or b.place.module or "linear"
     y = b.linear(layer, b.reshape(x, (1,) * (x.rank == 1) + x.shape), weight, bias)
     return b.reshape(y, y.shape[-x.rank :])
+
+
+def narrow_linear(
+    b: Builder,
+    x: Value,
+    inputs: Inputs,
+    input_scale: Value | None,
+    bias: Value | None,
+    qdata: Value,
+    scale: Value,
+    _: None,
+    format: str,
+    block: Sequence[int],
+    *_others: Any,
+) -> Value:
+    """`linear` with float8 codes, after `x` has become e4m3 too."""
+    rank, e4m3 = x.rank, FORMATS["e4m3"]
+    x = b.reshape(x, (1,) * (rank == 1) + x.shape)
+    x_block = [inputs.tokens] * (x.rank - 1) + [inputs.features]
+    if inputs.rule:
+        codes, x_scale = quantize(b, x, "e4m3", x_block, inputs.rule, True, 0)
+    else:
+        assert input_scale and x_block == [WHOLE] * x.rank
+        x_scale = b.reshape(input_scale, [1] * x.rank)
+        inverse = b.map(lambda each: 1 / each, x_scale)
+        text = f"fp8.cast {_scaled(x, inverse, None, x_block, e4m3)}"
+        codes = b.call(text, Type(x.shape, e4m3.codes), x, inverse)
+    if x_scale.dtype == torch.float32:  # Tensor cores want both scales in one type.
+        scale = b.cast(scale, torch.float32)
+    text = f"fp8.scaled_matmul {string(qdata.layer or '')} forward"
+    text += f" {_scaled(codes, x_scale, None, x_block, e4m3)},"
+    text += f" {_scaled(qdata, scale, None, block, FORMATS[format])}"
+    type = Type((*x.shape[:-1], qdata.shape[0]), x.dtype)
+    y = b.call(text + f" bias {bias}" * bool(bias), type, codes, x_scale, qdata, scale, bias)
+    return b.reshape(y, y.shape[-rank:])

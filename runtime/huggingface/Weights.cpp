@@ -1,0 +1,223 @@
+//===- Weights.cpp - A model's tensors, from a checkpoint -----------------===//
+//
+// A checkpoint has names, but no modules. So this goes by transformers' habits
+// of naming, and refuses where they do not decide.
+//
+//===----------------------------------------------------------------------===//
+
+#include "huggingface/Weights.h"
+
+#include "huggingface/StoredCodes.h"
+#include "huggingface/Writer.h"
+#include "program/ModelFolder.h"
+#include "support/DType.h"
+#include "support/Error.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace fp8::rt {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+using Kind = ModelTensor::Kind;
+
+constexpr std::string_view trainingState =
+    "optimizer.*, trainer.*, extra.*, dropout.seed, *.exp_avg, *.exp_avg_sq, "
+    "*.momentum_buffer, *_amax_history";
+// These three are for the last part of a module's path.
+constexpr std::string_view tokenTables =
+    "embed_tokens, wte, word_embeddings, embed_in, tok_embeddings";
+constexpr std::string_view otherTables =
+    "wpe, shared, embed_positions, *_embeddings, *_embedding, "
+    "relative_attention_bias";
+constexpr std::string_view linearLayers =
+    "*_proj, proj_*, project_*, c_attn, c_fc, q_attn, dense, dense_*, query, "
+    "key, value, query_key_value, qkv, Wqkv, fc[12], fc_in, fc_out, w[123], "
+    "w[qkvoi], wi_[01], [qkvo], *_lin, lin[12], lm_head, embed_out, score, "
+    "classifier, pre_classifier, qa_outputs, seq_relationship";
+constexpr std::string_view modelsWithConv1D =
+    "gpt2, openai-gpt, imagegpt, decision_transformer, clvp";
+
+std::string textAt(const Json &config, const char *place) {
+  Json::json_pointer pointer(place);
+  return config.contains(pointer) && config[pointer].is_string()
+             ? config[pointer].get<std::string>()
+             : "";
+}
+
+/// Empty unless the tensor is a matrix that is some module's weight.
+std::string moduleOf(const ModelTensor &tensor) {
+  if (!tensor.name.ends_with(".weight") || tensor.shape.size() != 2 ||
+      !isWideFloat(tensor.dtype))
+    return "";
+  std::string path = tensor.name.substr(0, tensor.name.rfind('.'));
+  return path.substr(path.rfind('.') + 1);
+}
+
+Kind guessKind(const ModelTensor &tensor, const Json &config) {
+  std::string module = moduleOf(tensor);
+  if (module.empty() || isAmong(module, tokenTables) ||
+      isAmong(module, otherTables))
+    return Kind::Plain;
+  if (isAmong(module, "c_*, q_attn") &&
+      isAmong(textAt(config, "/model_type"), modelsWithConv1D))
+    return Kind::Transposed;
+  return isAmong(module, linearLayers) ? Kind::Linear : Kind::Unknown;
+}
+
+/// A tensor of the export, with its name where it is read from.
+struct Origin {
+  ModelTensor tensor;
+  const ModelTensor *saved = nullptr;
+  const GivenTensor *inBase = nullptr;
+};
+
+using Origins = std::map<std::string, Origin>;
+
+TensorSet readBase(const fs::path &base) {
+  std::error_code unreadable;
+  for (const fs::path &file : fs::directory_iterator(base, unreadable))
+    if (isAmong(file.filename(), "model.safetensors*, pytorch_model*.bin"))
+      return readModelFolder(base);
+  return TensorSet();
+}
+
+/// Old files call a norm's weight and bias gamma and beta.
+std::string modernized(std::string name) {
+  for (auto [old, now] : {std::pair("Norm.gamma", "Norm.weight"),
+                          std::pair("Norm.beta", "Norm.bias")})
+    if (std::string_view suffix = old; name.ends_with(suffix))
+      name.replace(name.size() - suffix.size(), suffix.size(), now);
+  return name;
+}
+
+/// What goes before the names in `shorter` to make those in `longer`: files
+/// hold the base model alone, or under a prefix and beside a head.
+std::string findPrefix(const Origins &longer, const Origins &shorter) {
+  for (const auto &[name, origin] : longer)
+    if (size_t end = name.find('.') + 1;
+        !shorter.contains(name) && shorter.contains(name.substr(end)) &&
+        !longer.contains(name.substr(end)))
+      return name.substr(0, end);
+  return "";
+}
+
+Origins prefixed(const std::string &prefix, const Origins &origins) {
+  Origins result;
+  for (auto [name, origin] : origins) {
+    origin.tensor.name = prefix + name;
+    result.emplace(prefix + name, std::move(origin));
+  }
+  return result;
+}
+
+/// The saved tensors take the place of the base's.
+Origins merge(const Origins &saved, const Origins &inBase,
+              const fs::path &base) {
+  if (inBase.empty())
+    return saved;
+  Origins all = prefixed(findPrefix(saved, inBase), inBase);
+  for (const auto &[name, origin] : prefixed(findPrefix(all, saved), saved)) {
+    const ModelTensor &tensor = origin.tensor;
+    auto old = all.find(name);
+    if (old == all.end() && name != headName)
+      throw Error("the checkpoint has '{}', which the model in '{}' lacks; "
+                  "drop it, or give a base with only config and tokenizer",
+                  origin.saved->name, base.string());
+    if (old != all.end() && old->second.tensor.shape != tensor.shape)
+      throw Error("'{}' is {} in the checkpoint, but {} in '{}'", name,
+                  describe(tensor.dtype, tensor.shape),
+                  describe(old->second.tensor.dtype, old->second.tensor.shape),
+                  base.string());
+    all.insert_or_assign(name, origin);
+  }
+  return all;
+}
+
+/// Files leave out a tied head, or hold a copy that training has outdated.
+void tieHead(Origins &all, const Json &config, const ExportOptions &options) {
+  Json tied = config.value("tie_word_embeddings", Json());
+  if (tied == false || (tied.is_null() && all.contains(headName)))
+    return;
+  std::string model = textAt(config, "/architectures/0");
+  if (isAmong(model, "*ForMaskedLM, *ForConditionalGeneration, *PreTraining")) {
+    if (options.recipe == "none")
+      return;
+    throw Error("the head of {} is tied in a way that names do not show; "
+                "quantize it with Trainer.export_hf",
+                model);
+  }
+  auto table = std::ranges::find_if(all, [](const auto &entry) {
+    return isAmong(moduleOf(entry.second.tensor), tokenTables);
+  });
+  // Without an architecture, a prefix shows that the model has a head.
+  bool hasHead =
+      all.contains(headName) || isAmong(model, "*ForCausalLM, *LMHeadModel") ||
+      (model.empty() && table != all.end() &&
+       isAmong(table->first, "model.*, transformer.*"));
+  if (!hasHead)
+    return;
+  if (table == all.end())
+    throw Error("config.json ties the head to an embedding, but there is none");
+  if (auto head = all.find(headName); head != all.end() && head->second.saved) {
+    if (table->second.saved)
+      return;
+    // A program has one name for tied weights, which may be the head's.
+    table->second = {head->second.tensor, head->second.saved};
+    table->second.tensor.name = table->first;
+  }
+  ModelTensor head = table->second.tensor;
+  head.tiedTo = std::exchange(head.name, headName);
+  all.insert_or_assign(headName, Origin{head});
+}
+
+} // namespace
+
+bool isLeftOut(const std::string &name, const ExportOptions &options) {
+  return isAmong(name, trainingState) || isAmong(name, options.drop);
+}
+
+void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
+                 const fs::path &path, const ExportOptions &options) {
+  Json config = readModelConfig(options.base);
+  TensorSet base = readBase(options.base);
+  Origins fromCheckpoint, fromBase;
+  for (const ModelTensor &tensor : saved)
+    fromCheckpoint[tensor.name] = {tensor, &tensor};
+  if (fromCheckpoint.empty())
+    throw Error("the checkpoint holds no weights");
+  for (const auto &[stored, tensor] : base.all()) {
+    if (findScale(base, stored))
+      throw Error("'{}' holds '{}' as codes; give a base with wide weights, or "
+                  "with only config and tokenizer",
+                  options.base.string(), stored);
+    std::string name = modernized(stored);
+    fromBase[name] = {{name, tensor.dtype, tensor.shape}, nullptr, &tensor};
+  }
+  Origins all = merge(fromCheckpoint, fromBase, options.base);
+  tieHead(all, config, options);
+
+  std::vector<ModelTensor> tensors;
+  for (const auto &[name, origin] : all) {
+    tensors.push_back(origin.tensor);
+    tensors.back().kind = guessKind(origin.tensor, config);
+  }
+  ModelWriter writer(path, tensors, options);
+  for (const auto &[name, origin] : all) {
+    const ModelTensor &tensor = origin.tensor;
+    if (origin.saved) {
+      std::vector<std::byte> data(bytesOf(tensor.dtype, tensor.shape));
+      read(*origin.saved, data);
+      writer.write(name, {tensor.dtype, tensor.shape, data});
+    } else if (origin.inBase) {
+      writer.write(name, *origin.inBase);
+      origin.inBase->file->evict();
+    }
+  }
+  writer.finish();
+}
+
+} // namespace fp8::rt

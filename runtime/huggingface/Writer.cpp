@@ -1,0 +1,206 @@
+//===- Writer.cpp - Writes a Hugging Face folder --------------------------===//
+
+#include "huggingface/Writer.h"
+
+#include "program/Safetensors.h"
+#include "support/Context.h"
+#include "support/DType.h"
+
+#include <fcntl.h>
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace fp8::rt {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t defaultShardBytes = 5'000'000'000;
+constexpr const char *indexName = "model.safetensors.index.json";
+/// Tokenizers, processors, chat templates, the model's own code, and licences.
+constexpr std::string_view companions =
+    "*.json, *.txt, *.model, *.model.v*, *.jinja, *.tiktoken, *.spm, *.bpe, "
+    "*.codes, *.py, LICENSE*, NOTICE*, additional_chat_templates";
+/// What describes the base's own weights.
+constexpr std::string_view outdated =
+    ".*, config.json, *.index.json, *quant*_config.json, trainer_state.json";
+
+/// Runs `body`, whose failures in std::filesystem become Errors too.
+template <typename Body>
+void writing(const fs::path &target, Body body) {
+  within(fmt::format("cannot export to '{}'", target.string()), [&] {
+    try {
+      body();
+    } catch (const fs::filesystem_error &error) {
+      throw Error("'{}': {}", error.path1().string(), error.code().message());
+    }
+  });
+}
+
+void writeFile(const fs::path &path, Bytes bytes) {
+  Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666))
+      .write(bytes);
+}
+
+/// Copies contents, since the hub's cache is made of links to read-only files.
+void copyTree(const fs::path &from, const fs::path &to) {
+  if (!fs::is_directory(from))
+    return writeFile(to, MappedFile(from).bytes());
+  fs::create_directory(to);
+  for (const fs::path &entry : fs::directory_iterator(from))
+    copyTree(entry, to / entry.filename());
+}
+
+void sync(const fs::path &path) {
+  if (fsync(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get()) != 0)
+    throw Error("{}", systemError());
+}
+
+/// The tensors that an item becomes.
+std::vector<SafetensorsEntry> formsOf(const ExportPlan::Item &item) {
+  if (!item.scheme)
+    return {{item.name, item.dtype, item.source.shape}};
+  bool isMx = item.scheme->rule == ScaleRule::E8M0;
+  return {{item.name, fb::DType::E4M3, item.source.shape},
+          {item.scaleName, isMx ? fb::DType::U8 : fb::DType::F32,
+           item.scaleShape}};
+}
+
+} // namespace
+
+ModelWriter::Scratch::~Scratch() {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+}
+
+ModelWriter::ModelWriter(const fs::path &path,
+                         std::span<const ModelTensor> tensors,
+                         const ExportOptions &options)
+    : plan(planExport(tensors, options)) {
+  for (const ExportPlan::Item &item : plan.items)
+    unwritten.insert(item.source.name);
+  writing(path, [&] {
+    target = fs::weakly_canonical(fs::absolute(path));
+    if (!target.has_filename())
+      target = target.parent_path();
+    if (fs::exists(target) && fs::equivalent(target, options.base))
+      throw Error("it is the base, whose weights would be lost");
+    fs::create_directories(target.parent_path());
+    draft.path = target.parent_path() / (".fp8rt-" + uniqueToken());
+    fs::create_directory(draft.path);
+
+    writeFile(draft.path / "config.json", asBytes(plan.config));
+    for (const fs::path &file : fs::directory_iterator(options.base))
+      if (isAmong(file.filename(), companions) &&
+          !isAmong(file.filename(), outdated))
+        copyTree(file, draft.path / file.filename());
+    layOut(options.maxShardBytes ? options.maxShardBytes : defaultShardBytes);
+    checkReplaceable();
+  });
+}
+
+void ModelWriter::layOut(uint64_t maxShardBytes) {
+  std::vector<std::vector<SafetensorsEntry>> shards(1);
+  uint64_t total = 0, inShard = 0;
+  for (const ExportPlan::Item &item : plan.items) {
+    std::vector<SafetensorsEntry> forms = formsOf(item);
+    uint64_t bytes = 0;
+    for (const SafetensorsEntry &form : forms)
+      bytes += bytesOf(form.dtype, form.shape);
+    if (inShard > 0 && inShard + bytes > maxShardBytes) {
+      shards.emplace_back();
+      inShard = 0;
+    }
+    std::ranges::move(forms, std::back_inserter(shards.back()));
+    inShard += bytes;
+    total += bytes;
+  }
+
+  nlohmann::json index = {{"metadata", {{"total_size", total}}}};
+  for (size_t number = 0; number < shards.size(); ++number) {
+    std::string file = shards.size() == 1
+                           ? "model.safetensors"
+                           : fmt::format("model-{:05}-of-{:05}.safetensors",
+                                         number + 1, shards.size());
+    std::string header = layOutSafetensors(shards[number], {{"format", "pt"}});
+    writeFile(draft.path / file, asBytes(header));
+    size_t offset = header.size();
+    for (const auto &[name, dtype, shape] : shards[number]) {
+      if (!places.emplace(name, Place{file, offset}).second)
+        throw Error("tensor '{}' is listed twice", name);
+      offset += bytesOf(dtype, shape);
+      index["weight_map"][name] = file;
+    }
+  }
+  if (shards.size() > 1)
+    writeFile(draft.path / indexName, asBytes(index.dump(2) + '\n'));
+}
+
+void ModelWriter::checkReplaceable() const {
+  if (!fs::exists(target))
+    return;
+  for (const fs::path &file : fs::directory_iterator(target))
+    if (!fs::exists(draft.path / file.filename()) &&
+        !isAmong(file.filename(), "model.safetensors*, model-*.safetensors"))
+      throw Error("it holds '{}', which would be lost",
+                  file.filename().string());
+}
+
+ByteSink ModelWriter::sinkOf(const std::string &name) const {
+  const Place &place = places.at(name);
+  auto file = std::make_shared<Descriptor>(
+      open((draft.path / place.file).c_str(), O_WRONLY | O_CLOEXEC));
+  if (lseek(file->get(), off_t(place.offset), SEEK_SET) < 0)
+    throw Error("{}", systemError());
+  return [file](Bytes bytes) { file->write(bytes); };
+}
+
+void ModelWriter::write(const std::string &name, const GivenTensor &tensor) {
+  auto writeItem = [&](const ExportPlan::Item &item) {
+    if (tensor.dtype != item.source.dtype || tensor.shape != item.source.shape)
+      throw Error("it is {}, but was announced as {}",
+                  describe(tensor.dtype, tensor.shape),
+                  describe(item.source.dtype, item.source.shape));
+    if (item.scheme)
+      encodeFloat8(tensor, item.dtype, item.block, item.scheme->rule,
+                   sinkOf(item.name), sinkOf(item.scaleName));
+    else
+      encodeWide(tensor, item.dtype, sinkOf(item.name));
+  };
+  writing(target, [&] {
+    within(fmt::format("tensor '{}'", name), [&] {
+      if (!unwritten.contains(name))
+        throw Error("it was not announced, or is tied, or is written already");
+      for (const ExportPlan::Item &item : plan.items)
+        if (item.source.name == name)
+          writeItem(item);
+    });
+  });
+  unwritten.erase(name);
+}
+
+void ModelWriter::finish() {
+  writing(target, [&] {
+    if (draft.path.empty())
+      throw Error("the export is finished already");
+    if (!unwritten.empty())
+      throw Error("tensor '{}' has not been written", *unwritten.begin());
+    for (const fs::path &file : fs::recursive_directory_iterator(draft.path))
+      sync(file);
+    sync(draft.path);
+    checkReplaceable();
+    // After an exchange, the draft's path has the old export.
+    if (fs::exists(target) && !fs::is_empty(target)
+            ? renameat2(AT_FDCWD, draft.path.c_str(), AT_FDCWD, target.c_str(),
+                        RENAME_EXCHANGE)
+            : rename(draft.path.c_str(), target.c_str()))
+      throw Error("{}", systemError());
+    sync(target.parent_path());
+    fs::remove_all(std::exchange(draft.path, {}));
+  });
+}
+
+} // namespace fp8::rt
