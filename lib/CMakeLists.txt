@@ -124,11 +124,23 @@ find_library(FP8_LIBC libc.so.6 REQUIRED)
 target_compile_definitions(fp8-codegen PRIVATE
   FP8_LIBM="${FP8_LIBM}" FP8_LIBC="${FP8_LIBC}" FP8_LIBDEVICE="${FP8_LIBDEVICE}")
 
+# The report's page, as string literals.
+foreach(part Report.css Report.html Report.js ReportCharts.js ReportTables.js)
+  set(literal ${PROJECT_BINARY_DIR}/include/fp8/${part}.inc)
+  add_custom_command(
+    OUTPUT ${literal}
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${CMAKE_CURRENT_SOURCE_DIR}/Pipelines/${part}
+            -DOUTPUT=${literal} -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS Pipelines/${part})
+  list(APPEND report_page ${literal})
+endforeach()
+
 fp8_add_library(fp8-pipelines
   Pipelines/Compile.cpp
   Pipelines/Fingerprint.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Report.cpp
+  Pipelines/ReportPage.cpp ${report_page}
   Pipelines/Serialize.cpp
   Pipelines/SerializeSteps.cpp
   LIBRARIES fp8-raise fp8-stages fp8-autodiff fp8-quantize fp8-parallel fp8-fusion

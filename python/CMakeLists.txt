@@ -11,5 +11,6 @@ nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS
   binding/Program.cpp
   binding/Session.cpp
   binding/Snapshot.cpp
-  binding/Tensors.cpp)
+  binding/Tensors.cpp
+  binding/Trace.cpp)
 target_link_libraries(_runtime PRIVATE fp8rt)

@@ -51,6 +51,7 @@ add_library(fp8rt-core STATIC
   executor/FiniteCheck.cpp
   executor/Memory.cpp
   executor/Operands.cpp
+  executor/Traced.cpp
   group/Agreement.cpp
   group/Courier.cpp
   group/Group.cpp
@@ -83,7 +84,10 @@ add_library(fp8rt-core STATIC
   session/World.cpp
   support/DType.cpp
   support/File.cpp
-  support/Finite.cpp)
+  support/Finite.cpp
+  trace/Clocks.cpp
+  trace/Timeline.cpp
+  trace/Trace.cpp)
 target_link_libraries(fp8rt-core
   PUBLIC fp8rt-attention fp8rt-base fp8rt-cuda fp8rt-gemm Threads::Threads
   PRIVATE gloo nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -98,7 +102,8 @@ add_library(fp8rt SHARED
   api/Programs.cpp
   api/Sessions.cpp
   api/Status.cpp
-  api/Tensors.cpp)
+  api/Tensors.cpp
+  api/Traces.cpp)
 target_include_directories(fp8rt PUBLIC include)
 target_link_libraries(fp8rt PRIVATE fp8rt-core)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map)

@@ -21,6 +21,7 @@ void bindSnapshot(nb::module_ &module);
 void bindCheckpoint(nb::module_ &module);
 void bindGroup(nb::module_ &module);
 void bindExport(nb::module_ &module);
+void bindTrace(nb::module_ &module);
 
 /// PyTorch calls the default stream 0, and the driver CU_STREAM_LEGACY.
 inline void *toCudaStream(std::optional<uintptr_t> stream) {

@@ -16,4 +16,5 @@ NB_MODULE(_runtime, module) {
   bindSnapshot(module);
   bindGroup(module);
   bindExport(module);
+  bindTrace(module);
 }

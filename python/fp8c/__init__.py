@@ -9,6 +9,7 @@ from ._compiler import CompileError
 from ._export import export
 from ._module import CompiledModule, RecompileWarning, compile, report
 from ._sensitivity import sensitivity
+from ._trace import trace
 from .generation import generate
 from .importer import UnsupportedError
 from .quantized import QuantizedTensor, quantize, quantize_
@@ -30,4 +31,5 @@ __all__ = [
     "quantize_",
     "report",
     "sensitivity",
+    "trace",
 ]

@@ -346,6 +346,24 @@ class Export:
         """Unless it is finished, this removes what was written."""
 
 @final
+class Trace:
+    """Records every session of the process from now on. With a store, processes share a file."""
+
+    def __init__(
+        self,
+        *,
+        store: _Store | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        timeout: float = 300,
+        max_steps: int = 0,
+    ) -> None: ...
+    def finish(self, path: _Path) -> int:
+        """Writes the file, and returns how many steps were past the limit."""
+    def close(self) -> None:
+        """Discards what has not been written."""
+
+@final
 class Snapshot:
     """Whether containers and tensors are as they were."""
 

@@ -27,6 +27,7 @@ add_library(fp8rt-cuda STATIC
   CublasLt.cpp
   CudaCodec.cpp
   CudaDevice.cpp
+  CudaStopwatch.cpp
   Driver.cpp
   Gpu.cpp
   Graphs.cpp

@@ -24,6 +24,7 @@
   X(driverGetVersion, cuDriverGetVersion, 2020)                                \
   X(eventCreate, cuEventCreate, 2000)                                          \
   X(eventDestroy, cuEventDestroy, 4000)                                        \
+  X(eventElapsedTime, cuEventElapsedTime, 12080)                               \
   X(eventQuery, cuEventQuery, 2000)                                            \
   X(eventRecord, cuEventRecord, 2000)                                          \
   X(getErrorName, cuGetErrorName, 6000)                                        \

@@ -66,11 +66,10 @@ Buffer Gpu::allocate(size_t bytes) const {
   });
 }
 
-Owned<CUevent> Gpu::createEvent() const {
+Owned<CUevent> Gpu::createEvent(unsigned flags) const {
   Scope scope(*this);
   CUevent event = nullptr;
-  check(driver().eventCreate(&event, CU_EVENT_DISABLE_TIMING),
-        "create a CUDA event");
+  check(driver().eventCreate(&event, flags), "create a CUDA event");
   return own(event, driver().eventDestroy);
 }
 

@@ -38,7 +38,7 @@ public:
   CUcontext handle() const { return context; }
 
   Buffer allocate(size_t bytes) const;
-  Owned<CUevent> createEvent() const;
+  Owned<CUevent> createEvent(unsigned flags = CU_EVENT_DISABLE_TIMING) const;
 
   /// `destroy` will run with the context current, on whichever thread.
   template <typename Handle, typename Destroy>

@@ -10,15 +10,15 @@
 
 namespace fp8::rt {
 
-static Command record(std::shared_ptr<Event> event, fb::Stream stream) {
-  return [event = std::move(event), stream] { event->record(stream); };
+static BoundStep record(std::shared_ptr<Event> event, fb::Stream stream) {
+  return {[event = std::move(event), stream] { event->record(stream); }};
 }
 
-static Command await(std::shared_ptr<Event> event, fb::Stream stream) {
-  return [event = std::move(event), stream] { event->await(stream); };
+static BoundStep await(std::shared_ptr<Event> event, fb::Stream stream) {
+  return {[event = std::move(event), stream] { event->await(stream); }};
 }
 
-std::vector<Command> Binder::bind(const fb::Function &function) const {
+std::vector<BoundStep> Binder::bind(const fb::Function &function) const {
   std::map<size_t, std::shared_ptr<Event>> finished;
   bool usesBothStreams = false;
   for (const fb::Step *step : *function.steps()) {
@@ -28,7 +28,7 @@ std::vector<Command> Binder::bind(const fb::Function &function) const {
       finished[wait->step()] = device.createEvent();
   }
 
-  std::vector<Command> commands;
+  std::vector<BoundStep> commands;
   // Even a stream that may start at once must follow the function before.
   if (usesBothStreams) {
     std::shared_ptr<Event> started = device.createEvent();
@@ -39,7 +39,7 @@ std::vector<Command> Binder::bind(const fb::Function &function) const {
     const fb::Step &step = *function.steps()->Get(index);
     const auto *wait = step.action_as_Wait();
     commands.push_back(wait ? await(finished[wait->step()], step.stream())
-                            : bind(step, step.stream()));
+                            : BoundStep{bind(step, step.stream()), &step});
     if (finished.contains(index))
       commands.push_back(record(finished[index], step.stream()));
   }

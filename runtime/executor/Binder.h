@@ -12,6 +12,12 @@ namespace fp8::rt {
 /// nothing. It looks up its slices' addresses each time, so buffers may move.
 using Command = std::function<void()>;
 
+struct BoundStep {
+  Command command;
+  /// Null if the command only orders the streams.
+  const fb::Step *step = nullptr;
+};
+
 /// Binds the steps of one call of a function.
 class Binder {
 public:
@@ -23,7 +29,7 @@ public:
         residualSlot(residualSlot) {}
 
   /// All steps, each on its stream, with the events that order the two.
-  std::vector<Command> bind(const fb::Function &function) const;
+  std::vector<BoundStep> bind(const fb::Function &function) const;
 
   /// One step other than a Wait. A collective goes on `stream`.
   Command bind(const fb::Step &step, fb::Stream stream) const;

@@ -5,6 +5,7 @@
 #include "program/Access.h"
 #include "support/DType.h"
 #include "support/Interrupt.h"
+#include "trace/Trace.h"
 
 #include <algorithm>
 
@@ -22,8 +23,8 @@ Executor::Executor(const Program &program, unsigned rank, Device &device,
                    std::span<const std::unique_ptr<Communicator>> groups,
                    Pools pools, std::function<void()> checkPeers,
                    bool checksFinite)
-    : program(program), schedule(program.scheduleOf(rank)), device(device),
-      memory(program, rank, device, pools) {
+    : program(program), rank(rank), schedule(program.scheduleOf(rank)),
+      device(device), memory(program, rank, device, pools) {
   for (const std::unique_ptr<Communicator> &group : groups)
     communicators.push_back(
         group ? std::make_unique<MeteredCommunicator>(*group, meter) : nullptr);
@@ -131,6 +132,8 @@ void Executor::runAlone(const fb::Step &step, const fb::Call &call) {
     return;
   Command command = Binder(device, communicators, memory, call.residual_slot())
                         .bind(step, fb::Stream::Compute);
+  if (Trace::isRecording())
+    command = traced({std::move(command), &step}, call);
   if (finiteCheck)
     return finiteCheck->run(step, command, call.residual_slot());
   command();
@@ -214,12 +217,19 @@ void Executor::run(unsigned index, uint64_t key) {
     return runChecked(index);
   memory.forget(program.entry(index));
   BoundEntry &entry = entries[index];
+  if (Trace::isRecording()) {
+    meter = {};
+    runTraced(entry.calls, program.entry(index).name()->string_view(),
+              /*isWholeCall=*/true);
+    entry.traffic = meter;
+    return;
+  }
   device.replay(key, [this, &entry] {
     meter = {};
-    for (const std::vector<Command> *commands : entry.calls)
-      for (const Command &command : *commands) {
+    for (const std::vector<BoundStep> *steps : entry.calls)
+      for (const BoundStep &step : *steps) {
         checkInterrupt();
-        command();
+        step.command();
       }
     entry.traffic = meter;
   });

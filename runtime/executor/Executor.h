@@ -74,7 +74,7 @@ public:
 
 private:
   struct BoundEntry {
-    std::vector<const std::vector<Command> *> calls;
+    std::vector<const std::vector<BoundStep> *> calls;
     Traffic traffic;
   };
 
@@ -91,8 +91,14 @@ private:
   void runAlone(const fb::Step &step, const fb::Call &call);
   void runChecked(unsigned entry);
   void bindEntries();
+  /// Runs the steps, waits for them, and gives their times to the trace.
+  void runTraced(std::span<const std::vector<BoundStep> *const> calls,
+                 std::string_view function, bool isWholeCall);
+  /// A command that does so for one step, on the compute stream.
+  Command traced(BoundStep alone, const fb::Call &call);
 
   const Program &program;
+  unsigned rank;
   const fb::Schedule &schedule;
   Device &device;
   /// What the communicators have counted since it was last cleared.
@@ -105,7 +111,7 @@ private:
   std::vector<Part> partsAlone;
   std::optional<FiniteCheck> finiteCheck;
   /// By function and residual slot.
-  std::map<std::pair<unsigned, unsigned>, std::vector<Command>> functions;
+  std::map<std::pair<unsigned, unsigned>, std::vector<BoundStep>> functions;
   std::vector<BoundEntry> entries;
 };
 

@@ -1,5 +1,9 @@
 """What each of four processes checks of a pipeline under torchrun."""
 
+import json
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -44,10 +48,23 @@ def inference(rank):
     assert torch.equal(fp8c.generate(model, ids, max_new_tokens=4, **options), expected)
 
 
+def tracing(rank, path):
+    """Each replica generates in a session of its own, whose ranks are 0 and 1."""
+    torch.manual_seed(0)
+    options = {"recipe": "none", "mesh": {"dp": 2, "pp": 2}, "timeout": 120}
+    with fp8c.trace(path):
+        fp8c.generate(tiny("llama"), token_ids(1, 4), max_new_tokens=2, **options)
+    if rank == 0:
+        events = json.loads(path.read_text())["traceEvents"]
+        assert {each["pid"] for each in events if each.get("cat") == "call"} == {0, 1, 2, 3}
+        assert {each["pid"] for each in events if each["name"] == "matmul lm_head"} == {2, 3}
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     training(dist.get_rank())
     inference(dist.get_rank())
+    tracing(dist.get_rank(), Path(sys.argv[1]))
     dist.barrier()
     dist.destroy_process_group()
     print("all checked")

@@ -33,8 +33,8 @@ def test_a_trainer_in_four_processes(tmp_path):
     assert torchrun("trainer_as_a_rank.py", tmp_path / "saved").count("all checked") == 4
 
 
-def test_a_pipeline_in_four_processes():
-    assert torchrun("pipeline_as_a_rank.py").count("all checked") == 4
+def test_a_pipeline_in_four_processes(tmp_path):
+    assert torchrun("pipeline_as_a_rank.py", tmp_path / "trace.json").count("all checked") == 4
 
 
 def test_quantized_weights_in_four_processes():

@@ -21,7 +21,7 @@ fp8_add_gtest(runtime-test
           FailureTest.cpp FiniteTest.cpp FolderTest.cpp FromC.c Group.cpp
           Machine.cpp MemoryTest.cpp ProgramTest.cpp ReplicaTest.cpp
           RestoreTest.cpp SafetensorsTest.cpp SessionTest.cpp SiblingTest.cpp
-          StoreTest.cpp
+          StoreTest.cpp TraceTest.cpp
           ${gpu_kernels}/kernels.ptx
   LIBRARIES fp8rt fp8rt-core fp8-cuda-headers
   ENVIRONMENT ${FP8_SIMULATOR_ENVIRONMENT} FP8SIM_KERNELS=${gpu_kernels}

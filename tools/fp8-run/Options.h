@@ -10,7 +10,7 @@
 namespace fp8::tools {
 
 struct Options {
-  std::string program, weights, inputs, output, entry;
+  std::string program, weights, inputs, output, entry, trace;
   std::optional<std::string> rendezvous, save, resume;
   /// For these three, 0 leaves the choice to the runtime or the benchmark.
   uint32_t threads = 0, iterations = 0;

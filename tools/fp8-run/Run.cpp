@@ -50,6 +50,18 @@ void checkWritable(const std::string &path) {
     fail("cannot write '{}': {}", path, std::strerror(errno));
 }
 
+void checkWritable(const Options &options) {
+  for (const std::string &path : {options.output, options.trace})
+    if (!path.empty())
+      checkWritable(path);
+}
+
+fs::path resolve(const std::string &path) {
+  std::error_code error;
+  fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
+  return error ? fs::path(path) : resolved;
+}
+
 std::vector<fs::path> filesRead(const Options &options) {
   std::vector<fs::path> files{options.program, options.weights, options.inputs};
   std::error_code noFolder;
@@ -108,27 +120,33 @@ Job::Job(const fp8rt::Program &program, const Options &options)
         options.inputs.empty() && !(training && training->supplies(name)))
       fail("the program needs input '{}': give --inputs FILE", name);
   if (options.output.empty() && !options.save && !options.bench &&
-      !options.stats)
-    fail("there is nothing to do: give -o FILE, --save DIR, --bench, --stats "
+      !options.stats && options.trace.empty())
+    fail("there is nothing to do: give -o FILE, --save DIR, --bench, --stats, "
+         "--trace FILE "
          "or --inspect");
   for (const fs::path &input : filesRead(options))
     if (std::error_code absent; fs::equivalent(options.output, input, absent))
       fail("the output would replace '{}'", input.string());
-  // Under a launcher, only rank 0 need be able to write it.
-  if (!options.output.empty() && !options.rendezvous)
-    checkWritable(options.output);
+    else if (fs::equivalent(options.trace, input, absent))
+      fail("the trace would replace '{}'", input.string());
+  if (!options.trace.empty() && !options.output.empty() &&
+      resolve(options.trace) == resolve(options.output))
+    fail("-o and --trace both name '{}'", options.trace);
+  // Under a launcher, only rank 0 need be able to write them.
+  if (!options.rendezvous)
+    checkWritable(options);
   if (options.save)
     checkDestination(options);
 }
 
-fp8rt::Session
-Job::createSession(const std::optional<Placement> &placement) const {
+fp8rt::SessionOptions
+Job::configure(const std::optional<Placement> &placement) const {
   fp8rt::SessionOptions wanted;
   wanted.threads = options.threads;
   wanted.timeout_seconds = options.timeout;
   wanted.check_finite = options.checkFinite;
   if (!placement)
-    return fp8rt::Session(program, wanted);
+    return wanted;
 
   wanted.rendezvous_dir = placement->folder.c_str();
   wanted.rank = placement->rank;
@@ -141,12 +159,7 @@ Job::createSession(const std::optional<Placement> &placement) const {
                  1U);
     wanted.network_interface = "lo";
   }
-  fp8rt::Session session(program, wanted);
-  // The ranks have met. Now not even killing our parent leaves the folder
-  // behind.
-  if (std::error_code ignored; placement->isOurs && placement->rank == 0)
-    fs::remove_all(placement->folder, ignored);
-  return session;
+  return wanted;
 }
 
 void Job::printTraffic(const fp8rt::Session &session, uint32_t rank) const {
@@ -163,21 +176,30 @@ void Job::printTraffic(const fp8rt::Session &session, uint32_t rank) const {
 
 void Job::run(const std::optional<Placement> &placement) const {
   // Peers are met first, so that they can be told of any failure after that.
-  fp8rt::Session session = createSession(placement);
+  fp8rt::SessionOptions wanted = configure(placement);
+  std::optional<fp8rt::Trace> trace;
+  if (!options.trace.empty())
+    trace.emplace(wanted);
+  fp8rt::Session session(program, wanted);
+  // The ranks have met. Now not even killing our parent leaves the folder
+  // behind.
+  if (std::error_code ignored;
+      placement && placement->isOurs && placement->rank == 0)
+    fs::remove_all(placement->folder, ignored);
   try {
-    work(session, placement);
+    work(session, trace, placement);
   } catch (const std::exception &error) {
     session.abort(error.what());
     throw;
   }
 }
 
-void Job::work(fp8rt::Session &session,
+void Job::work(fp8rt::Session &session, std::optional<fp8rt::Trace> &trace,
                const std::optional<Placement> &placement) const {
   bool leads = !placement || placement->rank == 0;
   bool writes = !options.output.empty();
-  if (leads && writes && options.rendezvous)
-    checkWritable(options.output);
+  if (leads && options.rendezvous)
+    checkWritable(options);
   if (options.resume)
     fp8rt::restore(session, *options.resume);
   fp8rt::Tensors weights = openIfGiven(
@@ -204,6 +226,12 @@ void Job::work(fp8rt::Session &session,
     withWeights.weights = weights.get();
     fp8rt::save(session, *options.save, {}, withWeights);
   }
+  // Before the timed calls, which tracing would slow.
+  if (uint64_t dropped = trace ? trace->finish(options.trace) : 0)
+    fmt::print(
+        stderr,
+        "fp8-run: warning: the trace is full, and lacks the last {} steps\n",
+        dropped);
   if (writes) {
     fp8rt_entry_info info = program.entry(entry);
     for (uint32_t index : std::span(info.outputs, info.output_count))

@@ -4,6 +4,7 @@
 #define FP8RT_TOOLS_FP8_RUN_RUN_H
 
 #include "Training.h"
+#include "fp8rt/Tracing.h"
 
 namespace fp8::tools {
 
@@ -17,8 +18,9 @@ public:
   void run(const std::optional<Placement> &placement) const;
 
 private:
-  fp8rt::Session createSession(const std::optional<Placement> &placement) const;
-  void work(fp8rt::Session &session,
+  fp8rt::SessionOptions
+  configure(const std::optional<Placement> &placement) const;
+  void work(fp8rt::Session &session, std::optional<fp8rt::Trace> &trace,
             const std::optional<Placement> &placement) const;
   void printTraffic(const fp8rt::Session &session, uint32_t rank) const;
 

@@ -80,6 +80,9 @@ static void declare(CLI::App &app, Options &options) {
       ->type_name("N");
   app.add_flag("--stats", options.stats,
                "Print each rank's collectives in one call");
+  app.add_option("--trace", options.trace,
+                 "Write when each step ran, for ui.perfetto.dev")
+      ->type_name("FILE.json");
   app.add_flag("--check-finite", options.checkFinite,
                "Stop at the first NaN or infinity, naming its layer");
   app.add_flag("--inspect", options.inspect,

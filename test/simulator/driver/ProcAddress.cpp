@@ -44,6 +44,7 @@ static const Symbol symbols[] = {
     SYMBOL(cuDriverGetVersion, 2020),
     SYMBOL(cuEventCreate, 2000),
     SYMBOL(cuEventDestroy, 4000),
+    SYMBOL(cuEventElapsedTime, 12080),
     SYMBOL(cuEventQuery, 2000),
     SYMBOL(cuEventRecord, 2000),
     SYMBOL(cuEventSynchronize, 2000),

@@ -78,7 +78,8 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
     require(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING),
             CUDA_ERROR_NOT_SUPPORTED, "event flags {:#x} are not simulated",
             flags);
-    out(event) = events.add(std::make_shared<Event>(currentContext()));
+    out(event) = events.add(std::make_shared<Event>(
+        currentContext(), !(flags & CU_EVENT_DISABLE_TIMING)));
   });
 }
 
@@ -103,5 +104,27 @@ CUresult cuEventSynchronize(CUevent handle) {
     const Clock &time = event.observe();
     requireNoCaptureForbids();
     synchronize(event.context, time);
+  });
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return driverCall([&] {
+    Event first = events[start], last = events[end];
+    require(&first.context == &last.context, CUDA_ERROR_INVALID_HANDLE,
+            "the events belong to different contexts");
+    for (const Event *event : {&first, &last}) {
+      require(event->isTimed, CUDA_ERROR_INVALID_HANDLE,
+              "an event was created with CU_EVENT_DISABLE_TIMING");
+      require(event->recorded, CUDA_ERROR_INVALID_HANDLE,
+              "an event has not been recorded");
+    }
+    Clock both = first.observe();
+    both.join(last.observe());
+    CUresult result = query(first.context, both);
+    if (result == CUDA_SUCCESS)
+      out(milliseconds) =
+          std::chrono::duration<float, std::milli>(*last.stamp - *first.stamp)
+              .count();
+    return result;
   });
 }

@@ -78,6 +78,13 @@ void Stream::record(Event &event) {
     event.capture = capture;
     return;
   }
+  if (event.isTimed) {
+    event.stamp = std::make_shared<Event::Stamp>();
+    enqueue({"a time stamp", [stamp = event.stamp](const Execution &) {
+               *stamp = std::chrono::steady_clock::now();
+               return true;
+             }});
+  }
   followImplicitOrder();
   event.time = clock;
   event.capture.reset();

@@ -33,9 +33,14 @@ struct Capture {
 };
 
 struct Event {
+  using Stamp = std::chrono::steady_clock::time_point;
+
   Context &context;
+  bool isTimed = false;
   Clock time;
   bool recorded = false;
+  /// Written when a stream reaches the latest record of a timed event.
+  std::shared_ptr<Stamp> stamp;
   /// Set if `time` is a point in a capture. It expires with the capture.
   std::optional<std::weak_ptr<Capture>> capture;
 

@@ -2,6 +2,8 @@
 
 #include "Fixture.h"
 
+#include <thread>
+
 using namespace fp8::sim;
 using testing::ElementsAre;
 
@@ -26,6 +28,47 @@ TEST_F(Streams, RunNothingUntilAsked) {
     ;
   EXPECT_EQ(*pinned, 1);
   EXPECT_OK(cuMemFreeHost(pinned));
+}
+
+CUevent timedEvent() {
+  CUevent event = nullptr;
+  EXPECT_OK(cuEventCreate(&event, CU_EVENT_DEFAULT));
+  return event;
+}
+
+TEST_F(Streams, EventsTakeTheTimeAtWhichTheStreamReachesThem) {
+  CUevent start = timedEvent(), end = timedEvent();
+  float milliseconds = 0;
+  EXPECT_OK(cuEventRecord(start, stream));
+  EXPECT_OK(cuEventRecord(end, stream));
+  EXPECT_OK(cuEventSynchronize(start));
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  EXPECT_EQ(cuEventElapsedTime(&milliseconds, start, end),
+            CUDA_ERROR_NOT_READY);
+  EXPECT_OK(cuEventSynchronize(end));
+  EXPECT_OK(cuEventElapsedTime(&milliseconds, start, end));
+  EXPECT_GE(milliseconds, 20);
+}
+
+TEST_F(Streams, OnlyTimedEventsOutsideGraphsHaveTimes) {
+  CUevent start = timedEvent(), end = timedEvent();
+  float milliseconds = 0;
+  EXPECT_OK(cuEventRecord(start, stream));
+  EXPECT_REFUSED(cuEventElapsedTime(&milliseconds, start, end),
+                 CUDA_ERROR_INVALID_HANDLE, "has not been recorded");
+  EXPECT_REFUSED(cuEventElapsedTime(&milliseconds, start, recordEvent(stream)),
+                 CUDA_ERROR_INVALID_HANDLE, "CU_EVENT_DISABLE_TIMING");
+  {
+    Gpu second(1);
+    EXPECT_REFUSED(cuEventElapsedTime(&milliseconds, start, timedEvent()),
+                   CUDA_ERROR_INVALID_HANDLE, "different contexts");
+  }
+  EXPECT_OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  EXPECT_OK(cuEventRecord(end, stream));
+  EXPECT_OK(cuGraphLaunch(instantiateCapture(stream), stream));
+  EXPECT_OK(cuStreamSynchronize(stream));
+  EXPECT_REFUSED(cuEventElapsedTime(&milliseconds, start, end),
+                 CUDA_ERROR_CAPTURED_EVENT, "during a capture");
 }
 
 TEST_F(Streams, ReadWithoutAWaitSeesTheOldValue) {
