@@ -17,7 +17,16 @@ fp8_add_library(fp8-dialect
   Dialect/TransformerOps.cpp
   LIBRARIES fp8-schema)
 
-# A stage depends on the dialect, and on no other stage.
+fp8_add_library(fp8-cost
+  Cost/Arrangements.cpp
+  Cost/Forecast.cpp
+  Cost/Layers.cpp
+  Cost/Lifetimes.cpp
+  Cost/Machine.cpp
+  Cost/Stopwatch.cpp
+  LIBRARIES fp8-dialect)
+
+# A stage depends on those two, and on no other stage.
 fp8_add_library(fp8-raise
   Raise/Arithmetic.cpp
   Raise/CheckInput.cpp
@@ -76,6 +85,7 @@ fp8_add_library(fp8-parallel
 
 fp8_add_library(fp8-fusion
   Fusion/CpuMatmuls.cpp
+  Fusion/CutCollectives.cpp
   Fusion/ExpandAttention.cpp
   Fusion/FormBatchMatmuls.cpp
   Fusion/FormKernels.cpp
@@ -84,6 +94,7 @@ fp8_add_library(fp8-fusion
   Fusion/HoistFrozen.cpp
   Fusion/IndexSpace.cpp
   Fusion/InPlace.cpp
+  Fusion/JoinMatmuls.cpp
   Fusion/KernelBuilder.cpp
   Fusion/LegalizeCollectives.cpp
   Fusion/LegalizeMatmuls.cpp
@@ -98,13 +109,14 @@ fp8_add_library(fp8-fusion
   Fusion/Root.cpp
   Fusion/SinkTransposes.cpp
   Fusion/SplitReductions.cpp
-  LIBRARIES fp8-dialect)
+  LIBRARIES fp8-cost)
 
 fp8_add_library(fp8-schedule
   Schedule/InsertWaits.cpp
+  Schedule/Overlap.cpp
   Schedule/PlaceResults.cpp
   Schedule/PlanMemory.cpp
-  LIBRARIES fp8-dialect)
+  LIBRARIES fp8-cost)
 
 fp8_add_library(fp8-codegen
   Codegen/Backend.cpp
@@ -136,11 +148,14 @@ foreach(part Report.css Report.html Report.js ReportCharts.js ReportTables.js)
 endforeach()
 
 fp8_add_library(fp8-pipelines
+  Pipelines/ChooseArrangement.cpp
   Pipelines/Compile.cpp
   Pipelines/Fingerprint.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Report.cpp
   Pipelines/ReportPage.cpp ${report_page}
+  Pipelines/ReportForecast.cpp
+  Pipelines/RunStages.cpp
   Pipelines/Serialize.cpp
   Pipelines/SerializeSteps.cpp
   LIBRARIES fp8-raise fp8-stages fp8-autodiff fp8-quantize fp8-parallel fp8-fusion

@@ -15,6 +15,8 @@ struct TrainingOptions {
   bool backward = false;
   std::string paramDtype, reduceDtype, recompute;
   double clipGradNorm = 0;
+
+  bool trains() const { return backward || !optimizer.empty(); }
 };
 
 /// The flags of fp8-compile; docs/compiler.md describes them.
@@ -35,6 +37,12 @@ struct CompileOptions {
   bool fsdp = true;
   bool perReplica = false;
   int64_t microbatches = 1;
+  /// If not 0, the compiler picks a mesh of this size.
+  int64_t ranks = 0;
+  /// The bytes that a rank may use. 0: no limit, or with `ranks` the target's.
+  int64_t memory = 0;
+  /// Negative bytes, or 0 pieces: as the compiler sees fit.
+  int64_t overlapMemory = -1, overlapPieces = 0;
 };
 
 /// Returns false after printing errors; no output file is then written.

@@ -274,6 +274,33 @@ def SinkTransposes : Fp8_Pass<"fp8-sink-transposes"> {
   }];
 }
 
+def JoinMatmuls : Fp8_Pass<"fp8-join-matmuls"> {
+  let summary = "Runs frozen layers that share their input as one product";
+  let description = [{
+    Each layer keeps its own scales. On a GPU, layers with one scale for the whole
+    weight stay apart, since cuBLASLt is fastest with those. So do the layers of a
+    program that trains, or has several entry points.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{"cpu"}],
+           "cpu, sm_89, sm_90 or sm_100">
+  ];
+}
+
+def CutCollectives : Fp8_Pass<"fp8-cut-collectives"> {
+  let summary = "Cuts a collective into pieces that overlap its product";
+  let description = [{
+    Takes the sum that follows a forward product, and the gather that precedes
+    some. Only where all ranks have equal shapes, and not on a narrow wire.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{"cpu"}],
+           "cpu, sm_89, sm_90 or sm_100">,
+    Option<"pieces", "pieces", "int64_t", "0",
+           "By default, as many as the cost model finds best">
+  ];
+}
+
 def LegalizeMatmuls : Fp8_Pass<"fp8-legalize-matmuls"> {
   let summary = "Fits each matmul to what the target's library runs";
   let description = [{
@@ -330,12 +357,25 @@ def FormKernels : Fp8_KernelPass<"fp8-form-kernels"> {
 
 //===--- Schedule ---------------------------------------------------------===//
 
+def Overlap : Fp8_Pass<"fp8-overlap"> {
+  let summary = "Reorders steps, so that collectives run behind compute";
+  let description = [{
+    Collectives keep their order. It changes nothing for the CPU, whose ranks move
+    their own bytes.
+  }];
+  let options = [
+    Option<"memory", "memory", "int64_t", "-1",
+           "The bytes that steps may hold early; by default 5% of the rank's">
+  ];
+}
+
 def PlaceResults : Fp8_Pass<"fp8-place-results"> {
   let summary = "Gives each result a step that can write it in place";
   let description = [{
     Inserts `fp8.copy` for results that no step makes, that repeat, or that would
     overwrite state which is still to be read; and for a tensor that a launch
-    would overwrite while it is still needed.
+    would overwrite while it is still needed, or that `fp8.join` cannot have to
+    itself.
   }];
 }
 

@@ -15,8 +15,9 @@ void buildRaise(OpPassManager &passes);
 void buildTrain(OpPassManager &passes, const TrainingOptions &options);
 void buildParallelize(OpPassManager &passes, const PlanOptions &options,
                       bool fsdp, StringRef wire);
-void buildFuse(OpPassManager &passes, StringRef target, bool fuse);
-void buildSchedule(OpPassManager &passes);
+void buildFuse(OpPassManager &passes, StringRef target, bool fuse,
+               int64_t pieces = 0);
+void buildSchedule(OpPassManager &passes, int64_t overlapMemory = -1);
 void buildCodegen(OpPassManager &passes, bool isGpu);
 
 /// Every dialect that any stage reads or writes.

@@ -13,6 +13,21 @@ OpFoldResult ViewOp::fold(FoldAdaptor) {
   return previous ? getResult() : OpFoldResult();
 }
 
+LogicalResult JoinOp::verify() {
+  int64_t elements = 0;
+  for (Value piece : getPieces()) {
+    elements += getNumElements(piece);
+    if (int64_t bytes = getTensorBytes(getTensorType(piece));
+        bytes == 0 || bytes % kAlignment != 0) // C2
+      return emitOpError() << "has a piece of " << bytes
+                           << " bytes, which is no multiple of " << kAlignment;
+  }
+  if (elements != getType().getNumElements()) // C1
+    return emitOpError() << "cannot make " << getType() << " of " << elements
+                         << " elements";
+  return success();
+}
+
 LogicalResult PackOp::verify() {
   RankedTensorType input = getTensorType(getInput());
   auto packed = dyn_cast_or_null<PackedAttr>(getType().getEncoding());

@@ -15,6 +15,20 @@ std::optional<int64_t> getStage(func::FuncOp func) {
   return std::nullopt;
 }
 
+void setTurn(Operation *op, Turn turn) {
+  Builder b(op->getContext());
+  op->setLoc(b.getFusedLoc(
+      op->getLoc(),
+      b.getDenseI64ArrayAttr({turn.microbatch, turn.isBackward})));
+}
+
+std::optional<Turn> getTurn(Operation *op) {
+  auto loc = op->getLoc()->findInstanceOf<FusedLocWith<DenseI64ArrayAttr>>();
+  if (!loc || loc.getMetadata().size() != 2)
+    return std::nullopt;
+  return Turn{loc.getMetadata()[0], loc.getMetadata()[1] != 0};
+}
+
 bool isForwardLayer(Operation *op) {
   auto product = dyn_cast<ProductOpInterface>(op);
   return product ? product.getProduct() == Product::Forward

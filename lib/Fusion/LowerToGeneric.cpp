@@ -89,8 +89,8 @@ struct LowerToGeneric : impl::LowerToGenericBase<LowerToGeneric> {
       for (Operation &op : func.front())
         if (!isStep(&op) &&
             !isa<linalg::GenericOp, OverwriteOp, EmbeddingGradOp, ViewOp,
-                 AxisIndexOp, BarrierOp, tensor::EmptyOp, arith::ConstantOp,
-                 func::ReturnOp>(op)) {
+                 JoinOp, AxisIndexOp, BarrierOp, tensor::EmptyOp,
+                 arith::ConstantOp, func::ReturnOp>(op)) {
           op.emitOpError("should be gone before fusion");
           return signalPassFailure();
         }

@@ -39,7 +39,8 @@ class Unroller {
 public:
   Unroller(func::FuncOp func, int64_t count)
       : func(func), b(func.getLoc(), func.front().getTerminator()),
-        copies(count) {}
+        copies(count),
+        backward(findDependents(func, llvm::IsaPred<BarrierOp>)) {}
 
   LogicalResult run() {
     auto ops = llvm::to_vector(
@@ -199,7 +200,7 @@ private:
     if (!repeats(op)) {
       op->moveBefore(func.front().getTerminator());
     } else if (!crossesMicrobatches(op)) {
-      b.clone(*op, copy);
+      setTurn(b.clone(*op, copy), {position, backward.contains(op)});
     } else if (auto slice = dyn_cast<AllSliceOp>(op)) {
       unsigned dim = slice.getDim();
       Interval run = takeChunk({0, getShape(slice.getInput())[dim]},
@@ -241,6 +242,7 @@ private:
   LocBuilder b;
   /// One for each microbatch.
   SmallVector<IRMapping, 0> copies;
+  DenseSet<Operation *> backward;
   DenseSet<Value> varying;
   DenseSet<Operation *> early;
   DenseMap<Operation *, Value> totals;

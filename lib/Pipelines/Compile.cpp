@@ -1,8 +1,9 @@
 //===- Compile.cpp - From an MLIR file to a program -----------------------===//
 
 #include "fp8/Compile.h"
-#include "Pipelines/Serialize.h"
-#include "fp8/Dialect/Stages.h"
+#include "Cost/Lifetimes.h"
+#include "Pipelines/Report.h"
+#include "Pipelines/RunStages.h"
 #include "fp8/Pipelines.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
@@ -17,15 +18,14 @@ public:
       : options(options), nowhere(UnknownLoc::get(&context)) {}
 
   LogicalResult run(llvm::SourceMgr &sources) {
-    if (!options.report.empty() &&
+    if (!options.report.empty() && !wantsPage() &&
         !StringRef(options.report).ends_with(".json"))
-      return emitError(nowhere)
-             << "the report '" << options.report << "' must be a .json file";
+      return emitError(nowhere) << "the report '" << options.report
+                                << "' must be a .json or .html file";
     if (llvm::sys::fs::equivalent(options.input, options.output))
       return emitError(nowhere)
              << "the output would replace the input, '" << options.input << "'";
-    if (failed(parse(sources)) || failed(checkFlagsApply()) ||
-        failed(runStages()))
+    if (failed(parse(sources)) || failed(checkFlagsApply()) || failed(lower()))
       return failure();
     FailureOr<SmallVector<Binary>> binaries = generateCode();
     if (failed(binaries))
@@ -35,7 +35,8 @@ public:
       return failure();
 
     if (!options.report.empty() &&
-        failed(write(options.report, writeReport(*module, *program))))
+        failed(write(options.report,
+                     writeReport(*module, *program, findings, wantsPage()))))
       return failure();
     if (failed(write(options.output, serialize(*program)))) {
       if (std::error_code error = llvm::sys::fs::remove(options.report))
@@ -48,8 +49,8 @@ public:
   }
 
 private:
-  bool trains() const {
-    return options.training.backward || !options.training.optimizer.empty();
+  bool wantsPage() const {
+    return StringRef(options.report).ends_with(".html");
   }
 
   /// Refuses flags that ask for what the input has settled already.
@@ -68,7 +69,7 @@ private:
       return emitError(nowhere)
              << "the input is quantized already, so --recipe, "
                 "--skip, --group-size and --global-scales cannot apply";
-    if (isQuantized && (trains() || options.microbatches > 1 ||
+    if (isQuantized && (options.training.trains() || options.microbatches > 1 ||
                         !options.training.paramDtype.empty()))
       return emitError(nowhere)
              << "the input is quantized already, so --train, --backward, "
@@ -79,6 +80,9 @@ private:
       return emitError(nowhere)
              << "the input is partitioned already, so --plan "
                 "and --sequence-parallel cannot apply";
+    if (options.overlapPieces && module.get()->hasAttr(attr::kTarget))
+      return emitError(nowhere, "the input is fused already, so "
+                                "--overlap-pieces cannot apply");
     if (!options.fsdp || options.perReplica)
       return emitError(nowhere) << "the input is partitioned already, so "
                                    "--no-fsdp and --per-replica cannot apply";
@@ -87,6 +91,9 @@ private:
 
   void printNotes() {
     constexpr size_t kShown = 5;
+    if (findings.chosen)
+      llvm::errs() << "fp8-compile: note: chose "
+                   << describeArrangement(*findings.chosen) << "\n";
     auto notes = module.get()->getAttrOfType<ArrayAttr>(attr::kNotes);
     if (!notes)
       return;
@@ -119,74 +126,39 @@ private:
     return success();
   }
 
-  LogicalResult runStages() {
-    // The stages before fusion leave their own output as it is; fusion does
-    // not.
-    auto fusedFor = module.get()->getAttrOfType<StringAttr>(attr::kTarget);
-    StringRef name = options.target;
-    if (name.empty())
-      name = fusedFor ? fusedFor.getValue() : "cpu";
-    FailureOr<Target> parsed = Target::parse(name, nowhere);
-    FailureOr<Mesh> mesh = Mesh::parse(options.mesh, nowhere);
-    if (failed(parsed) || failed(mesh))
+  LogicalResult lower() {
+    FailureOr<Target> found = findTarget(*module, options);
+    if (failed(found))
       return failure();
-    target = *parsed;
-    if (fusedFor && (fusedFor != name || !getKernelModule(*module)))
-      return emitError(nowhere)
-             << "the input is " << (fusedFor == name ? "half " : "")
-             << "fused for " << fusedFor.getValue()
-             << ", and cannot be compiled for " << name;
-
-    if (mesh->getAxes().empty())
-      mesh = Mesh::of(*module);
-    if (options.perReplica && mesh->getSize(kStageAxis) > 1)
-      return emitError(nowhere, "--per-replica gives every rank a share of all "
-                                "weights, so it cannot be used with pp");
-
-    int64_t groups = options.microbatches;
-    if (!options.globalScales && !options.perReplica)
-      groups *= mesh->getSize("dp");
-    PlanOptions plan{options.mesh, options.plan, options.sequenceParallel,
-                     options.microbatches, options.perReplica};
-    using Build = std::function<void(OpPassManager &)>;
-    std::pair<StringRef, Build> stages[] = {
-        {"1-raise",
-         [&](OpPassManager &passes) {
-           fusedFor ? passes.addPass(createCheckInput()) : buildRaise(passes);
-           passes.addPass(createCutStages({options.mesh, options.splitAt}));
-         }},
-        {"1-train",
-         [&](OpPassManager &passes) {
-           if (trains() || !options.training.paramDtype.empty())
-             buildTrain(passes, options.training);
-         }},
-        {"2-quantize",
-         [&](OpPassManager &passes) {
-           passes.addPass(createQuantize(
-               {options.recipe, options.skip, groups, options.groupSize}));
-         }},
-        {"3-parallelize",
-         [&](OpPassManager &passes) {
-           buildParallelize(passes, plan, options.fsdp, options.wire);
-         }},
-        {"4-fuse",
-         [&](OpPassManager &passes) {
-           if (!fusedFor)
-             buildFuse(passes, name, options.fuse);
-         }},
-        {"5-schedule", buildSchedule},
-        {"6-codegen",
-         [&](OpPassManager &passes) { buildCodegen(passes, target.isGpu()); }},
-    };
-    for (auto &[stage, build] : stages) {
-      PassManager passes(module.get()->getName());
-      build(passes);
-      if (passes.empty())
-        continue;
-      if (failed(passes.run(*module)) ||
-          (!options.dumpDir.empty() && failed(dump(stage + ".mlir", print()))))
+    target = *found;
+    if (options.ranks) {
+      findings.chosen = chooseArrangement(*module, options);
+      if (!findings.chosen)
         return failure();
     }
+    return runStages(*module, findings.chosen.value_or(options), Stage::Codegen,
+                     [&](Stage stage) { return inspect(stage); });
+  }
+
+  LogicalResult inspect(Stage stage) {
+    if (!options.dumpDir.empty() &&
+        failed(dump(getDumpName(stage) + ".mlir", print())))
+      return failure();
+    if (!options.report.empty() && stage == Stage::Parallelize)
+      findings.layers = forecastLayers(*module, Machine::of(target));
+    if (!options.report.empty() && stage == Stage::Schedule)
+      findings.call = forecastCall(*module, Machine::of(target));
+    return stage == Stage::Schedule ? checkMemory() : success();
+  }
+
+  LogicalResult checkMemory() {
+    for (auto func : module->getOps<func::FuncOp>())
+      if (options.memory && !func->hasAttr(attr::kPrepare) &&
+          getPeakBytes(func) > options.memory)
+        return emitError(nowhere)
+               << "rank " << getRanks(func).front() << " needs "
+               << getPeakBytes(func) << " bytes, and --memory allows "
+               << options.memory;
     return success();
   }
 
@@ -235,6 +207,7 @@ private:
   Location nowhere;
   OwningOpRef<ModuleOp> module;
   Target target;
+  Findings findings;
 };
 
 } // namespace

@@ -55,10 +55,14 @@ void buildParallelize(OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createMergeCollectives());
 }
 
-void buildFuse(OpPassManager &passes, StringRef target, bool fuse) {
+void buildFuse(OpPassManager &passes, StringRef target, bool fuse,
+               int64_t pieces) {
   passes.addPass(createExpandAttention({target != "cpu" || !fuse}));
   passes.addPass(createFormBatchMatmuls());
   passes.addPass(createSinkTransposes());
+  if (fuse)
+    passes.addPass(createJoinMatmuls({target.str()}));
+  passes.addPass(createCutCollectives({target.str(), pieces}));
   passes.addPass(createLegalizeMatmuls({target.str()}));
   passes.addPass(createHoistFrozen());
   passes.addPass(createLegalizeCollectives());
@@ -69,7 +73,8 @@ void buildFuse(OpPassManager &passes, StringRef target, bool fuse) {
   passes.addPass(createFormKernels({fuse}));
 }
 
-void buildSchedule(OpPassManager &passes) {
+void buildSchedule(OpPassManager &passes, int64_t overlapMemory) {
+  passes.addPass(createOverlap({overlapMemory}));
   passes.addPass(createPlaceResults());
   passes.addPass(createInsertWaits());
   passes.addPass(createPlanMemory());
@@ -171,8 +176,9 @@ void registerPassesAndPipelines() {
       [](OpPassManager &passes, const FuseFlags &flags) {
         buildFuse(passes, flags.target, flags.fuse);
       });
-  PassPipelineRegistration<>("fp8-schedule", "Places waits and memory",
-                             buildSchedule);
+  PassPipelineRegistration<>(
+      "fp8-schedule", "Places waits and memory",
+      [](OpPassManager &passes) { buildSchedule(passes); });
   PassPipelineRegistration<>(
       "fp8-codegen-cpu", "Makes kernels vector code",
       [](OpPassManager &passes) { buildCodegen(passes, false); });

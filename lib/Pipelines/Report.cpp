@@ -4,9 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Pipelines/Serialize.h"
-#include "fp8/Dialect/Stages.h"
-#include "llvm/Support/JSON.h"
+#include "Pipelines/Report.h"
+#include "Cost/Lifetimes.h"
 
 namespace mlir::fp8 {
 namespace {
@@ -22,26 +21,13 @@ SmallVector<const fb::StepT *> getSteps(const fb::ScheduleT &schedule,
   return steps;
 }
 
-/// What a rank holds during a call: the arena, prepared weights, and its parts
-/// of the tensors that the function takes and gives.
 int64_t getPeakBytes(ModuleOp module, const fb::ScheduleT &schedule,
                      StringRef entry = "main") {
-  int64_t bytes = 0;
-  for (const auto &prepared : schedule.prepared)
-    bytes += prepared->bytes;
-  for (auto func : module.getOps<func::FuncOp>()) {
-    if (getEntryName(func) != entry ||
-        !llvm::is_contained(getRanks(func), int64_t{schedule.ranks.front()}))
-      continue;
-    bytes += func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
-    for (auto [index, port] : llvm::enumerate(getPorts(func)))
-      if (index < func.getNumArguments() ? port.role != Role::Prepared
-                                         : port.role == Role::Output)
-        bytes += getTensorBytes(port.type);
-    for (auto constant : func.getOps<arith::ConstantOp>())
-      bytes += getTensorBytes(getTensorType(constant));
-  }
-  return bytes;
+  for (auto func : module.getOps<func::FuncOp>())
+    if (getEntryName(func) == entry && !func->hasAttr(attr::kPrepare) &&
+        llvm::is_contained(getRanks(func), int64_t{schedule.ranks.front()}))
+      return fp8::getPeakBytes(func);
+  return 0;
 }
 
 std::string fixed(StringRef text) { return llvm::json::fixUTF8(text); }
@@ -75,7 +61,7 @@ void writeStageOf(Json &json, DictionaryAttr row) {
 
 /// A layer that arrived quantized or partitioned has no recipe or style of
 /// ours.
-void writeLayers(Json &json, ModuleOp module) {
+void writeLayers(Json &json, ModuleOp module, const Findings &findings) {
   auto rows = module->getAttrOfType<ArrayAttr>(attr::kLayers);
   SetVector<StringRef> names;
   llvm::StringMap<DictionaryAttr> recorded;
@@ -85,6 +71,9 @@ void writeLayers(Json &json, ModuleOp module) {
       recorded[name] = cast<DictionaryAttr>(row);
     }
   names.insert_range(getLayerNames(module));
+  for (const auto &row : recorded)
+    if (auto joined = row.getValue().getAs<StringAttr>("joined"))
+      names.remove(joined);
 
   for (StringRef name : names)
     json.object([&] {
@@ -95,6 +84,12 @@ void writeLayers(Json &json, ModuleOp module) {
         json.attribute(key, value ? fixed(value) : "custom");
       }
       writeStageOf(json, recorded.lookup(name));
+      if (auto found = findings.layers.find(name);
+          found != findings.layers.end()) {
+        json.attribute("seconds", found->second.time);
+        if (found->second.isTooSmall)
+          json.attribute("too_small", true);
+      }
     });
 }
 
@@ -156,18 +151,30 @@ void writeStages(Json &json, ModuleOp module, const fb::ProgramT &program) {
 
 } // namespace
 
-std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
+std::string writeReport(ModuleOp module, const fb::ProgramT &program,
+                        const Findings &findings, bool withTimeline) {
   const fb::ScheduleT &busiest = findBusiest(module, program);
 
   std::string text;
   llvm::raw_string_ostream stream(text);
-  Json json(stream, /*IndentSize=*/2);
+  Json json(stream, /*IndentSize=*/withTimeline ? 0 : 2);
   json.object([&] {
     json.attribute("target", program.target);
     json.attributeObject("mesh", [&] {
       for (const auto &axis : program.mesh)
         json.attribute(fixed(axis->name), axis->size);
     });
+    if (findings.chosen)
+      json.attributeObject("chosen", [&] {
+        json.attribute("mesh", findings.chosen->mesh);
+        json.attribute("microbatches", findings.chosen->microbatches);
+        json.attribute("recompute", fixed(findings.chosen->training.recompute));
+      });
+    json.attributeObject("estimate",
+                         [&] { writeEstimate(json, findings.call); });
+    if (withTimeline)
+      json.attributeObject("timeline",
+                           [&] { writeTimeline(json, findings.call); });
     json.attribute("rank_classes", program.schedules.size());
     json.attribute("rank", busiest.ranks.front());
     writeCall(json, module, program, busiest, "main");
@@ -179,7 +186,7 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program) {
     if (getStageCount(module) > 1)
       json.attributeArray("stages",
                           [&] { writeStages(json, module, program); });
-    json.attributeArray("layers", [&] { writeLayers(json, module); });
+    json.attributeArray("layers", [&] { writeLayers(json, module, findings); });
     json.attributeArray("embeddings", [&] { writeEmbeddings(json, module); });
     json.attributeArray("collectives_at_load", [&] {
       writeCollectives(json, program, getSteps(busiest, *busiest.prepare));

@@ -17,9 +17,6 @@ FailureOr<fb::ProgramT> describeProgram(ModuleOp module,
 /// The bytes of the file.
 std::string serialize(const fb::ProgramT &program);
 
-/// The JSON report on `program`, which describes `module`.
-std::string writeReport(ModuleOp module, const fb::ProgramT &program);
-
 //===--- Shared by the parts of describeProgram ---------------------------===//
 
 fb::DType getDType(Type elementType);

@@ -53,7 +53,7 @@ bool isLegal(Operation *op) {
         return op.getProduct() == Product::Forward &&
                isMatrix(op.getScaledLhs()) && isMatrix(op.getScaledRhs());
       })
-      .Case<ViewOp, AxisIndexOp, tensor::EmptyOp, arith::ConstantOp>(
+      .Case<ViewOp, JoinOp, AxisIndexOp, tensor::EmptyOp, arith::ConstantOp>(
           [](auto) { return true; })
       .Default(isStep);
 }

@@ -145,8 +145,8 @@ LogicalResult checkBody(func::FuncOp func) {
         isValid = false;
       }
     }
-    if (isa<CollectiveOpInterface, AxisIndexOp, AllSliceOp, ViewOp, PackOp,
-            BatchMatmulOp, CopyOp, LaunchOp, WaitOp>(op))
+    if (isa<CollectiveOpInterface, AxisIndexOp, AllSliceOp, ViewOp, JoinOp,
+            PackOp, BatchMatmulOp, CopyOp, LaunchOp, WaitOp>(op))
       func->setAttr(attr::kLocal, UnitAttr::get(func.getContext()));
     return WalkResult::advance();
   });

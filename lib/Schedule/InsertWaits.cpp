@@ -11,7 +11,8 @@ namespace mlir::fp8 {
 namespace {
 
 void insertWaits(func::FuncOp func) {
-  // Each collective's place in the order, from 1; 0 for any other op.
+  // Each collective's place in the order, from 1. A join has that of its last
+  // piece, and any other op 0.
   DenseMap<Operation *, int64_t> numbers;
   int64_t issued = 0, finished = 0;
   for (Operation &op : llvm::make_early_inc_range(func.front())) {
@@ -19,7 +20,7 @@ void insertWaits(func::FuncOp func) {
       op.erase();
     } else if (isa<CollectiveOpInterface>(op)) {
       numbers[&op] = ++issued;
-    } else if (isStep(&op) || isa<func::ReturnOp>(op)) {
+    } else if (isStep(&op) || isa<JoinOp, func::ReturnOp>(op)) {
       // A copy may overwrite state that a collective reads.
       int64_t needed = isa<CopyOp, func::ReturnOp>(op) ? issued : 0;
       for (Value operand : op.getOperands())
@@ -29,7 +30,9 @@ void insertWaits(func::FuncOp func) {
         for (Value target : launch.getOverwritten())
           for (OpOperand *use : getUsesThroughViews(stripViews(target)))
             needed = std::max(needed, numbers.lookup(use->getOwner()));
-      if (needed > finished) {
+      if (isa<JoinOp>(op)) {
+        numbers[&op] = needed;
+      } else if (needed > finished) {
         OpBuilder b(&op);
         WaitOp::create(b, op.getLoc(), finished = needed);
       }

@@ -41,6 +41,17 @@ void protectOverwritten(OpOperand &target,
   target.set(CopyOp::create(b, launch->getLoc(), target.get()));
 }
 
+/// Gives a join a copy, unless a step writes the piece for the join alone.
+void separatePiece(OpOperand &piece) {
+  Value tensor = stripViews(piece.get());
+  if (Operation *step = tensor.getDefiningOp();
+      step && isStep(step) && getStorage(tensor) == tensor &&
+      getUsesThroughViews(tensor).size() == 1)
+    return;
+  OpBuilder b(piece.getOwner());
+  piece.set(CopyOp::create(b, piece.getOwner()->getLoc(), piece.get()));
+}
+
 void placeResults(func::FuncOp func) {
   Operation *terminator = func.front().getTerminator();
   auto oldStates = llvm::map_to_vector(
@@ -51,6 +62,8 @@ void placeResults(func::FuncOp func) {
   for (auto launch : func.getOps<LaunchOp>())
     for (OpOperand &target : launch.getOverwrittenMutable())
       protectOverwritten(target, replacedState);
+  for (auto join : func.getOps<JoinOp>())
+    llvm::for_each(join.getPiecesMutable(), separatePiece);
 
   DenseSet<Value> placed;
   SmallVector<OpOperand *> outputs, states;

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "fp8/Dialect/Program.h"
+#include "Cost/Lifetimes.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -15,52 +15,13 @@ namespace mlir::fp8 {
 
 namespace {
 
-constexpr int64_t kAlignment = 256;
-
-struct Allocation {
-  Value value;
-  int64_t bytes;
-  /// The first and last step during which it is in use.
-  unsigned first, last;
+struct Allocation : Lifetime {
   int64_t offset = 0;
 };
 
-SmallVector<Allocation> findAllocations(func::FuncOp func) {
-  // A collective ends at the wait that covers it; any other step at once.
-  DenseMap<Operation *, unsigned> starts, ends;
-  SmallVector<Operation *> collectives;
-  size_t finished = 0;
-  for (auto [time, op] : llvm::enumerate(func.front())) {
-    starts[&op] = ends[&op] = time;
-    if (isa<CollectiveOpInterface>(op))
-      collectives.push_back(&op);
-    if (auto wait = dyn_cast<WaitOp>(op))
-      while (finished < std::min<size_t>(wait.getCount(), collectives.size()))
-        ends[collectives[finished++]] = time;
-  }
-
-  SmallVector<Allocation> allocations;
-  for (Operation &op : func.front()) {
-    if (!isStep(&op))
-      continue;
-    for (Value result : op.getResults()) {
-      int64_t bytes =
-          llvm::alignTo(getTensorBytes(getTensorType(result)), kAlignment);
-      Allocation allocation{result, bytes, starts[&op], ends[&op]};
-      bool isReturned = false;
-      for (OpOperand *use : getUsesOfStorage(result)) {
-        isReturned |= isa<func::ReturnOp>(use->getOwner());
-        allocation.last = std::max(allocation.last, ends[use->getOwner()]);
-      }
-      if (!isReturned && getStorage(result) == result)
-        allocations.push_back(allocation);
-    }
-  }
-  return allocations;
-}
-
 void planMemory(func::FuncOp func) {
-  SmallVector<Allocation> allocations = findAllocations(func);
+  auto allocations = llvm::map_to_vector(
+      findLifetimes(func), [](Lifetime each) { return Allocation{each}; });
   llvm::stable_sort(allocations, [](const Allocation &a, const Allocation &b) {
     return a.bytes > b.bytes;
   });
@@ -85,10 +46,17 @@ void planMemory(func::FuncOp func) {
     arenaBytes = std::max(arenaBytes, next.offset + next.bytes);
   }
 
+  for (auto join : func.getOps<JoinOp>()) {
+    int64_t offset = offsets[join];
+    for (Value piece : join.getPieces())
+      offsets[stripViews(piece)] =
+          std::exchange(offset, offset + getTensorBytes(getTensorType(piece)));
+  }
+
   Builder b(func);
   func->setAttr(attr::kArenaBytes, b.getI64IntegerAttr(arenaBytes));
   for (Operation &op : func.front())
-    if (isStep(&op) && op.getNumResults() > 0)
+    if ((isStep(&op) || isa<JoinOp>(op)) && op.getNumResults() > 0)
       op.setAttr(attr::kOffsets,
                  b.getDenseI64ArrayAttr(
                      llvm::map_to_vector(op.getResults(), [&](Value result) {

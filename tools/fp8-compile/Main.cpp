@@ -46,6 +46,31 @@ static void addTrainingOptions(CLI::App &app,
   });
 }
 
+static void addSpeedOptions(CLI::App &app, mlir::fp8::CompileOptions &options) {
+  app.option_defaults()->group("Speed and memory");
+  const auto size = CLI::AsSizeValue(/*kb_is_1000=*/true).description("");
+  auto atLeast = [](int64_t bytes) {
+    return CLI::Range(bytes, int64_t{1} << 50).description("");
+  };
+  app.add_option("--ranks", options.ranks,
+                 "Pick the mesh, microbatches and recomputation for this many")
+      ->check(CLI::Range(1, 65536).description(""))
+      ->excludes("--mesh", "--split-at", "--per-replica");
+  app.add_option("--memory", options.memory,
+                 "The most that a rank may need, such as 80GB")
+      ->transform(size)
+      ->check(atLeast(1));
+  app.add_option("--overlap-memory", options.overlapMemory,
+                 "What a GPU may spend on starting collectives early.\n"
+                 "Default: 5% of what it needs anyway")
+      ->transform(size)
+      ->check(atLeast(0));
+  app.add_option("--overlap-pieces", options.overlapPieces,
+                 "Cut tp's collectives into pieces that overlap their matmul.\n"
+                 "Default: where the cost model expects a gain")
+      ->check(CLI::Range(1, 64).description(""));
+}
+
 int main(int argc, char **argv) try {
   mlir::fp8::CompileOptions options;
   CLI::App app("Compiles a model into a quantized, parallel program.",
@@ -85,10 +110,11 @@ int main(int argc, char **argv) try {
       "--no-fuse", [&] { options.fuse = false; },
       "Give each op a kernel of its own");
   app.add_option("--report", options.report,
-                 "Write a report to this .json file");
+                 "Write a report to this .json or .html file");
   app.add_option("--dump-dir", options.dumpDir,
                  "Write the IR after each stage, and the PTX, to this folder");
   addTrainingOptions(app, options);
+  addSpeedOptions(app, options);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError &error) {

@@ -36,6 +36,25 @@ def Fp8_CopyOp : Fp8_Op<"copy", [
   let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
+def Fp8_JoinOp : Fp8_Op<"join", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "The elements of all pieces in turn, without a copy";
+  let description = [{
+    The steps that make the pieces write them side by side.
+
+    ```mlir
+    %y = fp8.join %a, %b : (tensor<8x32xf32>, tensor<8x32xf32>) -> tensor<16x32xf32>
+    ```
+
+    Constraints:
+    - (C1) The result has as many elements as the pieces together.
+    - (C2) Each piece takes a positive multiple of 256 bytes.
+  }];
+  let arguments = (ins Variadic<Fp8_Tensor>:$pieces);
+  let results = (outs Fp8_Tensor:$result);
+  let assemblyFormat = "$pieces attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Fp8_PackOp : Fp8_Op<"pack", [
     Pure, AllShapesMatch<["input", "result"]>,
     AllElementTypesMatch<["input", "result"]>]> {

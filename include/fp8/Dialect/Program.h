@@ -85,6 +85,9 @@ constexpr StringLiteral kEmbeddings = "fp8.embeddings";
 constexpr StringLiteral kNotes = "fp8.notes";
 } // namespace attr
 
+/// Every tensor in a rank's memory starts on a multiple of this many bytes.
+constexpr int64_t kAlignment = 256;
+
 /// The nested module that holds a program's kernels.
 constexpr StringLiteral kKernelModule = "kernels";
 

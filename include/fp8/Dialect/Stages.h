@@ -25,6 +25,18 @@ std::optional<int64_t> getStage(func::FuncOp func);
 /// Whether `op` is an embedding, or the forward product of a linear layer.
 bool isForwardLayer(Operation *op);
 
+/// A microbatch's way through a stage, in one direction.
+struct Turn {
+  int64_t microbatch;
+  bool isBackward;
+
+  bool operator==(const Turn &) const = default;
+};
+
+/// It is kept in an op's location, which all that replaces the op inherits.
+void setTurn(Operation *op, Turn turn);
+std::optional<Turn> getTurn(Operation *op);
+
 class Homes {
 public:
   Homes() = default;
