@@ -17,6 +17,7 @@ struct Options {
   std::vector<size_t> queries{1, 512};
   size_t keys = 512, heads = 9, keyHeads = 3, depth = 64;
   size_t megabytes = 256;
+  bool gradient = false;
 };
 
 std::vector<float> randomFloats(size_t count) {
@@ -39,8 +40,10 @@ makePlan(rt::Attention &attention, const Options &options, size_t queries) {
   step.scale = 1 / std::sqrt(float(options.depth));
   step.causal = true;
   flatbuffers::FlatBufferBuilder builder;
-  return attention.plan(*flatbuffers::GetTemporaryPointer(
-      builder, fb::CreateAttention(builder, &step)));
+  const fb::Attention &stored = *flatbuffers::GetTemporaryPointer(
+      builder, fb::CreateAttention(builder, &step));
+  return options.gradient ? attention.planGradient(stored)
+                          : attention.plan(stored);
 }
 
 void measure(const Options &options) {
@@ -60,7 +63,8 @@ void measure(const Options &options) {
   for (size_t queries : options.queries) {
     auto plan = makePlan(attention, options, queries);
     std::vector query = randomFloats(queries * options.heads * options.depth);
-    std::vector<float> result(query.size());
+    std::vector<float> result(query.size()), ofCache(2 * half);
+    std::vector given = randomFloats(query.size());
     auto position = int64_t(options.keys - queries);
 
     std::vector<double> times;
@@ -68,14 +72,16 @@ void measure(const Options &options) {
       const float *cache = caches[times.size() % caches.size()].data();
       double start = omp_get_wtime();
       plan->run({query.data(), cache, cache + half, &position, nullptr,
-                 result.data()});
+                 result.data(), given.data(), result.data(), ofCache.data(),
+                 &ofCache[half]});
       total += times.emplace_back(omp_get_wtime() - start);
     }
     std::ranges::sort(times);
     double seconds = times[times.size() / 2];
+    size_t products = options.gradient ? 5 : 2;
     double visibleKeys = position + (queries + 1) / 2.0;
     fmt::print("{:>8} {:>10.3f} {:>8.1f} {:>11.1f}\n", queries, seconds * 1e3,
-               4 * query.size() * visibleKeys / seconds / 1e9,
+               2 * products * query.size() * visibleKeys / seconds / 1e9,
                bytes / seconds / 1e9);
   }
 }
@@ -92,6 +98,7 @@ int main(int argc, char **argv) try {
   app.add_option("--depth", options.depth)->check(CLI::PositiveNumber);
   app.add_option("--megabytes", options.megabytes,
                  "Cycle through this much of caches; 0 reuses one");
+  app.add_flag("--gradient", options.gradient, "Time the backward pass");
   CLI11_PARSE(app, argc, argv);
   measure(options);
 } catch (const std::exception &error) {

@@ -8,8 +8,8 @@ cmake_minimum_required(VERSION 3.25)
 
 function(fp8_check_cuda_root is_fit root)
   set(${is_fit} FALSE PARENT_SCOPE)
-  foreach(part include/cuda.h include/cublasLt.h include/nccl.h
-               nvvm/libdevice/libdevice.10.bc bin/ptxas)
+  foreach(part include/cuda.h include/cublasLt.h include/cudnn_graph.h
+               include/nccl.h nvvm/libdevice/libdevice.10.bc bin/ptxas)
     if(NOT EXISTS ${root}/${part})
       return()
     endif()
@@ -36,7 +36,7 @@ if(NOT cuda_root AND SKBUILD)
   set(cuda_root ${PROJECT_BINARY_DIR}/cuda)
 endif()
 if(NOT cuda_root)
-  message(FATAL_ERROR "${toolkit} lacks CUDA 13 or NCCL 2.28. Set CUDA_HOME, "
+  message(FATAL_ERROR "${toolkit} lacks CUDA 13, cuDNN 9 or NCCL 2.28. Set CUDA_HOME, "
                       "or run scripts/setup, which fetches what is needed.")
 endif()
 if(CMAKE_SCRIPT_MODE_FILE)

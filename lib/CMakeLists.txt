@@ -85,6 +85,7 @@ fp8_add_library(fp8-parallel
 
 fp8_add_library(fp8-fusion
   Fusion/CpuMatmuls.cpp
+  Fusion/CudnnAttention.cpp
   Fusion/CutCollectives.cpp
   Fusion/ExpandAttention.cpp
   Fusion/FormBatchMatmuls.cpp

@@ -31,7 +31,7 @@ class Gpus:
                 "FP8SIM_GPUS": str(self.count),
                 "FP8SIM_KERNELS": str(kernels),
             }
-        # A machine's only cuBLASLt and NCCL may be those that came with PyTorch.
+        # A machine's only cuBLASLt, cuDNN and NCCL may be those that came with PyTorch.
         wheels = [str(lib) for site in sys.path for lib in Path(site).glob("nvidia/*/lib")]
         folders = filter(None, [os.environ.get("LD_LIBRARY_PATH"), *wheels])
         return {"LD_LIBRARY_PATH": ":".join(folders)}

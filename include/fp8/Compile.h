@@ -33,6 +33,7 @@ struct CompileOptions {
   bool sequenceParallel = false;
   bool globalScales = false;
   bool fuse = true;
+  bool plainAttention = false;
   TrainingOptions training;
   bool fsdp = true;
   bool perReplica = false;

@@ -250,11 +250,13 @@ def MergeCollectives : Fp8_Pass<"fp8-merge-collectives"> {
 def ExpandAttention : Fp8_Pass<"fp8-expand-attention"> {
   let summary = "Writes attention as two products and a softmax";
   let description = [{
-    This plain form holds every score in memory. GPUs run it, and so does the
-    CPU without fusion; otherwise attention is one step of the CPU's runtime. Its
-    gradients always take the plain form.
+    This plain form holds every score in memory. Given a target, the pass leaves what
+    that target's runtime computes in memory linear in the sequence, and notes the
+    reason for each op that it expands.
   }];
   let options = [
+    Option<"target", "target", "std::string", "",
+           "cpu, sm_89, sm_90 or sm_100; by default, all is expanded">,
     Option<"forward", "forward", "bool", "true", "Off: only the gradients">
   ];
 }

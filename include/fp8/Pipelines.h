@@ -16,7 +16,7 @@ void buildTrain(OpPassManager &passes, const TrainingOptions &options);
 void buildParallelize(OpPassManager &passes, const PlanOptions &options,
                       bool fsdp, StringRef wire);
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse,
-               int64_t pieces = 0);
+               bool plainAttention = false, int64_t pieces = 0);
 void buildSchedule(OpPassManager &passes, int64_t overlapMemory = -1);
 void buildCodegen(OpPassManager &passes, bool isGpu);
 

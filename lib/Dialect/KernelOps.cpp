@@ -141,8 +141,9 @@ SmallVector<OpOperand *> getUsesOfStorage(Value value) {
 }
 
 bool isStep(Operation *op) {
-  return isa<LaunchOp, ScaledMatmulOp, BatchMatmulOp, AttentionOp, PackOp,
-             CopyOp, CollectiveOpInterface, WaitOp>(op);
+  return isa<LaunchOp, ScaledMatmulOp, BatchMatmulOp, AttentionOp,
+             AttentionGradOp, PackOp, CopyOp, CollectiveOpInterface, WaitOp>(
+      op);
 }
 
 } // namespace mlir::fp8

@@ -1,6 +1,8 @@
 //===- ExpandAttention.cpp - Attention as two products and a softmax ------===//
 
+#include "Fusion/CudnnAttention.h"
 #include "Fusion/PlainAttention.h"
+#include "fp8/Dialect/Program.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -21,18 +23,45 @@ SmallVector<Value> expandGradients(AttentionGradOp op) {
   });
 }
 
+/// Whether the target's runtime takes `op`, which may be rewritten for it.
+template <typename Op>
+bool makeStep(Op op, Target target) {
+  constexpr bool isGradient = std::is_same_v<Op, AttentionGradOp>;
+  std::string obstacle;
+  if constexpr (isGradient)
+    if (op.getMaskGrad())
+      obstacle = "its mask is trained";
+  if (obstacle.empty() && target.isGpu())
+    obstacle = fitToCudnn(op, target);
+  if (!obstacle.empty())
+    reportNote(op, obstacle + ", so " +
+                       (isGradient ? "attention's gradient" : "attention") +
+                       " holds every score in memory");
+  return obstacle.empty();
+}
+
 struct ExpandAttention : impl::ExpandAttentionBase<ExpandAttention> {
   using ExpandAttentionBase::ExpandAttentionBase;
 
   void runOnOperation() override {
+    std::optional<Target> parsed;
+    if (!target.empty()) {
+      parsed = Target::parse(target, UnknownLoc::get(&getContext()));
+      if (!parsed)
+        return signalPassFailure();
+    }
     getOperation().walk([&](AttentionOp op) {
       // That of a rank without heads is dropped with all other empty work.
-      if (!forward || getNumElements(op) == 0)
+      if (!forward || getNumElements(op) == 0 ||
+          (parsed && makeStep(op, *parsed)))
         return;
       op.replaceAllUsesWith(PlainAttention(op).emitResult());
       op.erase();
     });
-    getOperation().walk([](AttentionGradOp op) {
+    getOperation().walk([&](AttentionGradOp op) {
+      if (parsed && getNumElements(op.getGradient()) > 0 &&
+          makeStep(op, *parsed))
+        return;
       op.replaceAllUsesWith(expandGradients(op));
       op.erase();
     });

@@ -78,14 +78,14 @@ Access PlainAttention::accessMask() {
           AffineMap::get(shape.size(), 0, indices, b.getContext())};
 }
 
-/// Whether causality shows the current key to the current query. `start`
-/// may hold anything, so it is only compared.
-Value PlainAttention::isInSight(LocBuilder &b, Value start) {
-  auto getIndex = [&](Loop loop) -> Value {
+/// `start` may hold anything, so it is only compared.
+Value isInSight(LocBuilder &b, unsigned queryLoop, unsigned keyLoop,
+                Value start, std::optional<int64_t> window) {
+  auto getIndex = [&](unsigned loop) -> Value {
     return arith::IndexCastOp::create(b, b.getI64Type(),
                                       linalg::IndexOp::create(b, loop));
   };
-  Value keyIndex = getIndex(Key), queryIndex = getIndex(Query);
+  Value keyIndex = getIndex(keyLoop), queryIndex = getIndex(queryLoop);
   Value lead = arith::SubIOp::create(b, keyIndex, queryIndex);
   Value isSeen =
       arith::CmpIOp::create(b, arith::CmpIPredicate::sle, lead, start);
@@ -119,9 +119,10 @@ Value PlainAttention::emitScores() {
           score = arith::AddFOp::create(b, score,
                                         convertFloat(b, in[1], b.getF32Type()));
         if (isCausal)
-          hideUnless(
-              isInSight(b, position ? in.back()
-                                    : arith::ConstantIntOp::create(b, 0, 64)));
+          hideUnless(isInSight(
+              b, Query, Key,
+              position ? in.back() : arith::ConstantIntOp::create(b, 0, 64),
+              window));
         return score;
       });
 }

@@ -12,6 +12,11 @@
 
 namespace mlir::fp8 {
 
+/// In the body of a generic: whether causality shows the current key to the
+/// current query, if the first query stands at `start`.
+Value isInSight(LocBuilder &b, unsigned queryLoop, unsigned keyLoop,
+                Value start, std::optional<int64_t> window);
+
 /// Builds in front of an `fp8.attention` or an `fp8.attention_grad`.
 class PlainAttention {
 public:
@@ -41,7 +46,6 @@ private:
 
   Access accessMask();
   Value sumOverMask(Value scoreGradient);
-  Value isInSight(LocBuilder &b, Value start);
   Value emitScores();
   Access foldKeys(Value scores, arith::AtomicRMWKind kind, float identity);
   Value softmax(Value scores, Type element);

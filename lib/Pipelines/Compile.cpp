@@ -3,6 +3,7 @@
 #include "fp8/Compile.h"
 #include "Cost/Lifetimes.h"
 #include "Pipelines/Report.h"
+#include "Pipelines/ReportPage.h"
 #include "Pipelines/RunStages.h"
 #include "fp8/Pipelines.h"
 #include "mlir/Parser/Parser.h"
@@ -34,9 +35,7 @@ public:
     if (failed(program))
       return failure();
 
-    if (!options.report.empty() &&
-        failed(write(options.report,
-                     writeReport(*module, *program, findings, wantsPage()))))
+    if (!options.report.empty() && failed(report(*program)))
       return failure();
     if (failed(write(options.output, serialize(*program)))) {
       if (std::error_code error = llvm::sys::fs::remove(options.report))
@@ -51,6 +50,11 @@ public:
 private:
   bool wantsPage() const {
     return StringRef(options.report).ends_with(".html");
+  }
+
+  LogicalResult report(const fb::ProgramT &program) {
+    std::string json = writeReport(*module, program, findings, wantsPage());
+    return write(options.report, wantsPage() ? writeReportPage(json) : json);
   }
 
   /// Refuses flags that ask for what the input has settled already.

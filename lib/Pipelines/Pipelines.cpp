@@ -56,8 +56,9 @@ void buildParallelize(OpPassManager &passes, const PlanOptions &options,
 }
 
 void buildFuse(OpPassManager &passes, StringRef target, bool fuse,
-               int64_t pieces) {
-  passes.addPass(createExpandAttention({target != "cpu" || !fuse}));
+               bool plainAttention, int64_t pieces) {
+  passes.addPass(
+      createExpandAttention({fuse && !plainAttention ? target.str() : ""}));
   passes.addPass(createFormBatchMatmuls());
   passes.addPass(createSinkTransposes());
   if (fuse)

@@ -119,7 +119,8 @@ void writeCall(Json &json, ModuleOp module, const fb::ProgramT &program,
   json.attribute("peak_bytes", getPeakBytes(module, schedule, entry));
   json.attribute("kernels", count(fb::Action::Launch) +
                                 count(fb::Action::Matmul) +
-                                count(fb::Action::Attention));
+                                count(fb::Action::Attention) +
+                                count(fb::Action::AttentionGradient));
   json.attribute("matmuls", count(fb::Action::Matmul));
   json.attributeArray("collectives",
                       [&] { writeCollectives(json, program, steps); });

@@ -67,7 +67,8 @@ LogicalResult runStages(ModuleOp module, const CompileOptions &options,
                               options.fsdp, options.wire);
     case Stage::Fuse:
       if (!isFused)
-        buildFuse(passes, target->str(), options.fuse, options.overlapPieces);
+        buildFuse(passes, target->str(), options.fuse, options.plainAttention,
+                  options.overlapPieces);
       return;
     case Stage::Schedule:
       return buildSchedule(passes, options.overlapMemory);

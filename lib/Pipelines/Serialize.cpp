@@ -289,6 +289,19 @@ FailureOr<fb::ProgramT> describeProgram(ModuleOp module,
   return ProgramWriter(module).write(binaries);
 }
 
+static fb::Version getLeastVersion(const fb::ProgramT &program) {
+  for (const auto &tensor : program.tensors)
+    if (tensor->holders)
+      return fb::Version::Current;
+  for (const auto &schedule : program.schedules)
+    for (const auto &function : schedule->functions)
+      for (const auto &step : function->steps)
+        if (step->action.AsAttentionGradient() ||
+            (step->action.AsAttention() && program.target != "cpu"))
+          return fb::Version::Current;
+  return fb::Version::First;
+}
+
 std::string serialize(const fb::ProgramT &program) {
   flatbuffers::FlatBufferBuilder inner, outer;
   inner.Finish(fb::CreateProgram(inner, &program));
@@ -296,10 +309,7 @@ std::string serialize(const fb::ProgramT &program) {
   // The runtime reads the program where it lies.
   outer.ForceVectorAlignment(bytes.size(), 1, alignof(uint64_t));
   auto nested = outer.CreateVector(bytes.data(), bytes.size());
-  bool hasHolders = llvm::any_of(program.tensors, [](const auto &tensor) {
-    return tensor->holders != nullptr;
-  });
-  fb::Version version = hasHolders ? fb::Version::Current : fb::Version::First;
+  fb::Version version = getLeastVersion(program);
   fb::FinishSizePrefixedFileBuffer(
       outer, fb::CreateFile(outer, llvm::to_underlying(version),
                             llvm::xxh3_64bits(bytes), nested));

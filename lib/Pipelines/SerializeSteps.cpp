@@ -53,6 +53,7 @@ bool isLegal(Operation *op) {
         return op.getProduct() == Product::Forward &&
                isMatrix(op.getScaledLhs()) && isMatrix(op.getScaledRhs());
       })
+      .Case([](AttentionGradOp op) { return !op.getMaskGrad(); })
       .Case<ViewOp, JoinOp, AxisIndexOp, tensor::EmptyOp, arith::ConstantOp>(
           [](auto) { return true; })
       .Default(isStep);
@@ -68,8 +69,8 @@ public:
   void write(Operation *op) {
     label = describeOrigin(op);
     TypeSwitch<Operation *>(op)
-        .Case<LaunchOp, ScaledMatmulOp, BatchMatmulOp, AttentionOp, PackOp,
-              CopyOp>([&](auto step) {
+        .Case<LaunchOp, ScaledMatmulOp, BatchMatmulOp, AttentionOp,
+              AttentionGradOp, PackOp, CopyOp>([&](auto step) {
           unawaitedCompute = add(describe(step), fb::Stream::Compute);
         })
         .Case([&](CollectiveOpInterface collective) {
@@ -169,22 +170,22 @@ private:
     return matmul;
   }
 
-  fb::AttentionT describe(AttentionOp op) const {
+  template <typename Op>
+  fb::AttentionT describeOperands(Op op) const {
     fb::AttentionT attention;
     ArrayRef<int64_t> query = getShape(op.getQuery());
     ArrayRef<int64_t> value = getShape(op.getValue());
-    attention.batch = query[op.kBatch];
-    attention.queries = query[op.kTokens];
-    attention.heads = query[op.kHeads];
-    attention.depth = query[op.kDepth];
-    attention.keys = value[op.kTokens];
-    attention.key_heads = value[op.kHeads];
-    attention.value_depth = value[op.kDepth];
-    attention.dtype = getDTypeOf(op);
+    attention.batch = query[AttentionOp::kBatch];
+    attention.queries = query[AttentionOp::kTokens];
+    attention.heads = query[AttentionOp::kHeads];
+    attention.depth = query[AttentionOp::kDepth];
+    attention.keys = value[AttentionOp::kTokens];
+    attention.key_heads = value[AttentionOp::kHeads];
+    attention.value_depth = value[AttentionOp::kDepth];
+    attention.dtype = getDTypeOf(op.getQuery());
     attention.query = locateIfAny(op.getQuery());
     attention.key = locateIfAny(op.getKey());
     attention.value = locateIfAny(op.getValue());
-    attention.result = locateIfAny(op);
     attention.scale = op.getScale().convertToFloat();
     attention.causal = op.getCausal();
     attention.window = op.getWindow().value_or(0);
@@ -195,6 +196,22 @@ private:
       llvm::append_range(attention.mask_shape, getShape(mask));
     }
     return attention;
+  }
+
+  fb::AttentionT describe(AttentionOp op) const {
+    fb::AttentionT attention = describeOperands(op);
+    attention.result = locateIfAny(op);
+    return attention;
+  }
+
+  fb::AttentionGradientT describe(AttentionGradOp op) const {
+    fb::AttentionGradientT step;
+    step.attention = std::make_unique<fb::AttentionT>(describeOperands(op));
+    step.result_gradient = locateIfAny(op.getGradient());
+    step.query_gradient = locateIfAny(op.getQueryGrad());
+    step.key_gradient = locateIfAny(op.getKeyGrad());
+    step.value_gradient = locateIfAny(op.getValueGrad());
+    return step;
   }
 
   fb::PackMatrixT describe(PackOp op) const {

@@ -37,7 +37,8 @@ public:
       return;
     quantization = {.block = this->block->data(),
                     .scales = scales.emplace(take(scale)).buffer(),
-                    .zero_points = zeroPoint.is_none()
+                    .zero_points =
+                        zeroPoint.is_none()
                             ? nullptr
                             : &zeroPoints.emplace(take(zeroPoint)).buffer(),
                     .packing = packing,

@@ -1,7 +1,7 @@
 //===- Export.cpp - Hugging Face folders, a tensor at a time --------------===//
 
-#include "Binding.h"
 #include "fp8rt/export.h"
+#include "Binding.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>

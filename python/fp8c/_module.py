@@ -119,7 +119,7 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
     split_at, microbatches: with pp, the modules that start its later stages, and the parts of the
         batch that go through them in turn.
     plan: "auto", or a dict from globs of layers to "colwise", "rowwise" or "replicated".
-    sequence_parallel, global_scales, fuse: as fp8-compile's flags.
+    sequence_parallel, global_scales, fuse, plain_attention: as fp8-compile's flags.
     fsdp: False keeps weights whole in each replica, and averages their gradients.
     param_dtype, reduce_dtype: the types in which layers run, and in which ranks add gradients.
     recompute: globs of blocks that run again in the backward pass, to save memory.

@@ -67,6 +67,7 @@ class Options:
     clip_grad_norm: float | None = None
     target: str | None = None
     fuse: bool = True
+    plain_attention: bool = False
     dump_dir: Path | None = None
     check_finite: bool = False
     threads: int | None = None
@@ -115,6 +116,7 @@ class Options:
             global_scales=self.global_scales,
             wire=self.wire,
             no_fuse=not self.fuse,
+            plain_attention=self.plain_attention,
         )
 
     def training_flags(self) -> list[str]:
@@ -293,6 +295,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "clip_grad_norm": _positive,
     "target": lambda value: _choose("target", value, TARGETS),
     "fuse": _switch,
+    "plain_attention": _switch,
     "dump_dir": path_of,
     "check_finite": _switch,
     "threads": _count,

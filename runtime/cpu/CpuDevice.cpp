@@ -59,6 +59,11 @@ public:
     return attention.plan(step);
   }
 
+  std::unique_ptr<AttentionPlan>
+  plan(const fb::AttentionGradient &step) override {
+    return attention.planGradient(*step.attention());
+  }
+
   std::unique_ptr<Event> createEvent() override {
     return std::make_unique<CpuEvent>();
   }

@@ -22,12 +22,16 @@ set_source_files_properties(CudaCodec.cpp PROPERTIES INCLUDE_DIRECTORIES ${wire_
 # NVIDIA's libraries are opened at run time, so this builds and links anywhere.
 add_library(fp8rt-cuda STATIC
   Alarm.cpp
+  AttentionGraphs.cpp
+  Attentions.cpp
   Backlog.cpp
   Context.cpp
   CublasLt.cpp
   CudaCodec.cpp
   CudaDevice.cpp
   CudaStopwatch.cpp
+  Cudnn.cpp
+  CudnnGraph.cpp
   Driver.cpp
   Gpu.cpp
   Graphs.cpp

@@ -16,6 +16,12 @@ Matmuls &Context::matmuls() {
   return *cublas;
 }
 
+Attentions &Context::attentions() {
+  if (!cudnn)
+    cudnn.emplace(*this);
+  return *cudnn;
+}
+
 NcclGroups &Context::ncclGroups() {
   if (!groups)
     groups.emplace(gpu, streams, [this] {

@@ -3,6 +3,7 @@
 #ifndef FP8RT_CUDA_CONTEXT_H
 #define FP8RT_CUDA_CONTEXT_H
 
+#include "cuda/Attentions.h"
 #include "cuda/Cuda.h"
 #include "cuda/Graphs.h"
 #include "cuda/Matmuls.h"
@@ -40,6 +41,7 @@ public:
 
   // Made on first use, so that a program loads only the libraries it needs.
   Matmuls &matmuls();
+  Attentions &attentions();
   NcclGroups &ncclGroups();
 
   const CudaOptions options;
@@ -52,6 +54,7 @@ private:
   const Gpu &reach(unsigned ordinal);
 
   std::optional<Matmuls> cublas;
+  std::optional<Attentions> cudnn;
   std::optional<NcclGroups> groups;
   /// The other GPUs that have held a caller's tensors.
   std::map<unsigned, Gpu> peers;

@@ -42,8 +42,13 @@ std::unique_ptr<MatmulPlan> CudaDevice::plan(const fb::Matmul &matmul) {
   return context->matmuls().plan(matmul);
 }
 
-std::unique_ptr<AttentionPlan> CudaDevice::plan(const fb::Attention &) {
-  throw Error("a GPU cannot run an Attention step, which is for the CPU");
+std::unique_ptr<AttentionPlan> CudaDevice::plan(const fb::Attention &step) {
+  return context->attentions().plan(step, /*isGradient=*/false);
+}
+
+std::unique_ptr<AttentionPlan>
+CudaDevice::plan(const fb::AttentionGradient &step) {
+  return context->attentions().plan(*step.attention(), /*isGradient=*/true);
 }
 
 std::unique_ptr<Event> CudaDevice::createEvent() {

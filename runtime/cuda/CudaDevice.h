@@ -18,6 +18,8 @@ public:
   Buffer allocate(size_t bytes) override;
   std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) override;
   std::unique_ptr<AttentionPlan> plan(const fb::Attention &step) override;
+  std::unique_ptr<AttentionPlan>
+  plan(const fb::AttentionGradient &step) override;
   std::unique_ptr<Event> createEvent() override;
 
   void upload(void *to, const void *from, size_t bytes) override;

@@ -55,6 +55,9 @@ Command Binder::bind(const fb::Step &step, fb::Stream stream) const {
   if (const auto *attention = step.action_as_Attention())
     return within(step.label() ? step.label()->string_view() : "attention",
                   [&] { return bind(*attention); });
+  if (const auto *gradient = step.action_as_AttentionGradient())
+    return within(step.label() ? step.label()->string_view() : "attention",
+                  [&] { return bind(*gradient); });
   if (const auto *pack = step.action_as_PackMatrix())
     return bind(*pack);
   if (const auto *copy = step.action_as_Copy())
@@ -92,6 +95,15 @@ Command Binder::bind(const fb::Attention &attention) const {
                                  attention.key(), attention.value(),
                                  attention.position(), attention.mask(),
                                  attention.result());
+}
+
+Command Binder::bind(const fb::AttentionGradient &step) const {
+  const fb::Attention &attention = *step.attention();
+  return bindPlan<AttentionArgs>(
+      device.plan(step), attention.query(), attention.key(), attention.value(),
+      attention.position(), attention.mask(), attention.result(),
+      step.result_gradient(), step.query_gradient(), step.key_gradient(),
+      step.value_gradient());
 }
 
 Command Binder::bind(const fb::PackMatrix &pack) const {

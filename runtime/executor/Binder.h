@@ -38,6 +38,7 @@ private:
   Command bind(const fb::Launch &launch) const;
   Command bind(const fb::Matmul &matmul) const;
   Command bind(const fb::Attention &attention) const;
+  Command bind(const fb::AttentionGradient &step) const;
   Command bind(const fb::PackMatrix &pack) const;
   Command bind(const fb::Copy &copy) const;
   Command bind(const fb::Collective &collective, fb::Stream stream) const;

@@ -37,9 +37,13 @@ struct AttentionArgs {
   const void *query, *key, *value;
   const void *position, *mask;
   void *result;
+  /// For an AttentionGradient step, which has no `result`.
+  const void *resultGradient = nullptr;
+  void *queryGradient = nullptr, *keyGradient = nullptr;
+  void *valueGradient = nullptr;
 };
 
-/// An attention whose tiling and workspace are settled.
+/// An attention, or its gradient, whose tiling and workspace are settled.
 class AttentionPlan {
 public:
   virtual ~AttentionPlan() = default;
@@ -67,6 +71,8 @@ public:
   virtual Buffer allocate(size_t bytes) = 0;
   virtual std::unique_ptr<MatmulPlan> plan(const fb::Matmul &matmul) = 0;
   virtual std::unique_ptr<AttentionPlan> plan(const fb::Attention &step) = 0;
+  virtual std::unique_ptr<AttentionPlan>
+  plan(const fb::AttentionGradient &step) = 0;
   virtual std::unique_ptr<Event> createEvent() = 0;
 
   // Between calls. Both are ordered after earlier work, and have finished with

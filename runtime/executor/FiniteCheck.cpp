@@ -109,7 +109,8 @@ void FiniteCheck::run(const fb::Step &step, const Command &command,
   command();
   synchronize();
 
-  bool mayMask = !step.action_as_Matmul() && !step.action_as_Attention();
+  bool mayMask = !step.action_as_Matmul() && !step.action_as_Attention() &&
+                 !step.action_as_AttentionGradient();
   for (size_t index = 0; index < results.size(); ++index) {
     const auto &[slice, dtype] = results[index];
     if (!dtype || !isFloat(*dtype)) {

@@ -117,9 +117,10 @@ void encodeFloat8(const GivenTensor &matrix, fb::DType dtype, BlockShape block,
   };
   rows.forEachRun([&](size_t index, std::span<const float> run) {
     piece.resize(piece.size() + run.size());
-    std::ranges::transform(
-        run, std::span(piece).last(run.size()).begin(),
-        [factor = factors[index]](float value) { return E4M3(value * factor); });
+    std::ranges::transform(run, std::span(piece).last(run.size()).begin(),
+                           [factor = factors[index]](float value) {
+                             return E4M3(value * factor);
+                           });
     if (piece.size() >= pieceBytes)
       flush();
   });

@@ -14,7 +14,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr ExportScheme tensors{{wholeDim, wholeDim}, ScaleRule::Exact, "tensor"};
+constexpr ExportScheme tensors{
+    {wholeDim, wholeDim}, ScaleRule::Exact, "tensor"};
 constexpr ExportScheme rows{{1, wholeDim}, ScaleRule::Pow2, "token"};
 constexpr ExportScheme tiles{{128, 128}, ScaleRule::Exact, "group"};
 constexpr ExportScheme mx{{1, 32}, ScaleRule::E8M0, "group"};
@@ -82,8 +83,9 @@ Json describeCodes(const ExportScheme &scheme, std::string_view strategy,
 Json describeGroup(const ExportScheme &scheme,
                    const std::vector<std::string> &targets) {
   auto [height, width] = scheme.block;
-  const char *strategy = width == wholeDim ? (height == 1 ? "channel" : "tensor")
-                                           : (height == 1 ? "group" : "block");
+  const char *strategy = width == wholeDim
+                             ? (height == 1 ? "channel" : "tensor")
+                             : (height == 1 ? "group" : "block");
   return {{"targets", targets},
           {"format", scheme.rule == ScaleRule::E8M0 ? "mxfp8-quantized"
                                                     : "float-quantized"},

@@ -196,11 +196,10 @@ ExportPlan planExport(std::span<const ModelTensor> tensors,
       throw Error("'{}' holds codes already; an export starts from wide "
                   "weights",
                   tensor.name);
-    ExportPlan::Item item{tensor.name, source,
-                          isWideFloat(source.dtype)
-                              ? dtype.value_or(source.dtype)
-                              : source.dtype,
-                          schemeOf(tensor)};
+    ExportPlan::Item item{
+        tensor.name, source,
+        isWideFloat(source.dtype) ? dtype.value_or(source.dtype) : source.dtype,
+        schemeOf(tensor)};
     if (item.scheme)
       within(fmt::format("layer '{}'", layerOf(tensor)),
              [&] { quantize(item, tensor, format); });

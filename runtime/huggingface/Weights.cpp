@@ -98,9 +98,9 @@ std::string modernized(std::string name) {
 /// hold the base model alone, or under a prefix and beside a head.
 std::string findPrefix(const Origins &longer, const Origins &shorter) {
   for (const auto &[name, origin] : longer)
-    if (size_t end = name.find('.') + 1;
-        !shorter.contains(name) && shorter.contains(name.substr(end)) &&
-        !longer.contains(name.substr(end)))
+    if (size_t end = name.find('.') + 1; !shorter.contains(name) &&
+                                         shorter.contains(name.substr(end)) &&
+                                         !longer.contains(name.substr(end)))
       return name.substr(0, end);
   return "";
 }
@@ -154,10 +154,10 @@ void tieHead(Origins &all, const Json &config, const ExportOptions &options) {
     return isAmong(moduleOf(entry.second.tensor), tokenTables);
   });
   // Without an architecture, a prefix shows that the model has a head.
-  bool hasHead =
-      all.contains(headName) || isAmong(model, "*ForCausalLM, *LMHeadModel") ||
-      (model.empty() && table != all.end() &&
-       isAmong(table->first, "model.*, transformer.*"));
+  bool hasHead = all.contains(headName) ||
+                 isAmong(model, "*ForCausalLM, *LMHeadModel") ||
+                 (model.empty() && table != all.end() &&
+                  isAmong(table->first, "model.*, transformer.*"));
   if (!hasHead)
     return;
   if (table == all.end())

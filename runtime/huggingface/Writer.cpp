@@ -64,9 +64,9 @@ std::vector<SafetensorsEntry> formsOf(const ExportPlan::Item &item) {
   if (!item.scheme)
     return {{item.name, item.dtype, item.source.shape}};
   bool isMx = item.scheme->rule == ScaleRule::E8M0;
-  return {{item.name, fb::DType::E4M3, item.source.shape},
-          {item.scaleName, isMx ? fb::DType::U8 : fb::DType::F32,
-           item.scaleShape}};
+  return {
+      {item.name, fb::DType::E4M3, item.source.shape},
+      {item.scaleName, isMx ? fb::DType::U8 : fb::DType::F32, item.scaleShape}};
 }
 
 } // namespace

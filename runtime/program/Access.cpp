@@ -42,6 +42,11 @@ std::vector<Result> resultsOf(const fb::Step &step) {
     results = {{matmul->result(), matmul->result_dtype()}};
   } else if (const auto *attention = step.action_as_Attention()) {
     results = {{attention->result(), attention->dtype()}};
+  } else if (const auto *gradient = step.action_as_AttentionGradient()) {
+    fb::DType dtype = gradient->attention()->dtype();
+    results = {{gradient->query_gradient(), dtype},
+               {gradient->key_gradient(), dtype},
+               {gradient->value_gradient(), dtype}};
   } else if (const auto *pack = step.action_as_PackMatrix()) {
     results = {{pack->result()}};
   } else if (const auto *copy = step.action_as_Copy()) {
@@ -51,6 +56,11 @@ std::vector<Result> resultsOf(const fb::Step &step) {
       results.push_back({result, collective->dtype()});
   }
   return results;
+}
+
+static std::vector<const fb::Slice *> slicesOf(const fb::Attention &attention) {
+  return {attention.query(),    attention.key(),  attention.value(),
+          attention.position(), attention.mask(), attention.result()};
 }
 
 std::vector<const fb::Slice *> slicesOf(const fb::Step &step) {
@@ -67,8 +77,12 @@ std::vector<const fb::Slice *> slicesOf(const fb::Step &step) {
       slices.insert(slices.end(),
                     {matrix->data(), matrix->scales(), matrix->zero_points()});
   } else if (const auto *attention = step.action_as_Attention()) {
-    slices = {attention->query(),    attention->key(),  attention->value(),
-              attention->position(), attention->mask(), attention->result()};
+    slices = slicesOf(*attention);
+  } else if (const auto *gradient = step.action_as_AttentionGradient()) {
+    slices = slicesOf(*gradient->attention());
+    slices.insert(slices.end(),
+                  {gradient->result_gradient(), gradient->query_gradient(),
+                   gradient->key_gradient(), gradient->value_gradient()});
   } else if (const auto *pack = step.action_as_PackMatrix()) {
     slices = {pack->source(), pack->result()};
   } else if (const auto *copy = step.action_as_Copy()) {

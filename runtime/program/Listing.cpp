@@ -47,6 +47,8 @@ std::string describe(const fb::Step &step, const fb::Program &program) {
         nameOf(matmul->result_dtype()));
   if (const auto *attention = step.action_as_Attention())
     return describe(*attention);
+  if (const auto *gradient = step.action_as_AttentionGradient())
+    return "gradient of " + describe(*gradient->attention());
   if (const auto *pack = step.action_as_PackMatrix())
     return fmt::format("pack {}[{}, {}]", nameOf(pack->dtype()), pack->rows(),
                        pack->depth());

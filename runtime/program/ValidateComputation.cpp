@@ -140,7 +140,11 @@ void check(const fb::Matmul &matmul) {
                                             checkedProduct({batch, m}), n));
 }
 
-void check(const fb::Attention &step) {
+struct AttentionBytes {
+  uint64_t query, key, value, result;
+};
+
+AttentionBytes checkOperands(const fb::Attention &step) {
   if (std::min({step.batch(), step.queries(), step.keys(), step.heads(),
                 step.key_heads(), step.depth(), step.value_depth()}) == 0)
     throw Error("an attention has an extent of 0");
@@ -156,19 +160,32 @@ void check(const fb::Attention &step) {
     return checkedProduct(
         {step.batch(), tokens, heads, depth, sizeOf(step.dtype())});
   };
-  require(step.query(), bytes(step.queries(), step.heads(), step.depth()),
-          "the query");
-  require(step.key(), bytes(step.keys(), step.key_heads(), step.depth()),
-          "the key");
-  require(step.value(),
-          bytes(step.keys(), step.key_heads(), step.value_depth()),
-          "the value");
-  requireResult(step.result(),
-                bytes(step.queries(), step.heads(), step.value_depth()));
+  AttentionBytes needs{bytes(step.queries(), step.heads(), step.depth()),
+                       bytes(step.keys(), step.key_heads(), step.depth()),
+                       bytes(step.keys(), step.key_heads(), step.value_depth()),
+                       bytes(step.queries(), step.heads(), step.value_depth())};
+  require(step.query(), needs.query, "the query");
+  require(step.key(), needs.key, "the key");
+  require(step.value(), needs.value, "the value");
   if (step.position())
     require(step.position(), sizeof(int64_t), "the position");
   if (step.mask())
     checkMask(step);
+  return needs;
+}
+
+void check(const fb::Attention &step) {
+  requireResult(step.result(), checkOperands(step).result);
+}
+
+void check(const fb::AttentionGradient &step) {
+  AttentionBytes needs = checkOperands(*step.attention());
+  if (step.attention()->result())
+    throw Error("the gradient of an attention does not give its result");
+  require(step.result_gradient(), needs.result, "the result's gradient");
+  require(step.query_gradient(), needs.query, "the query's gradient");
+  require(step.key_gradient(), needs.key, "the key's gradient");
+  require(step.value_gradient(), needs.value, "the value's gradient");
 }
 
 void check(const fb::PackMatrix &pack) {
@@ -194,6 +211,8 @@ void validateComputation(const fb::Program &program, const fb::Step &step) {
     return check(*matmul);
   if (const auto *attention = step.action_as_Attention())
     return check(*attention);
+  if (const auto *gradient = step.action_as_AttentionGradient())
+    return check(*gradient);
   if (const auto *pack = step.action_as_PackMatrix())
     return check(*pack);
   if (const auto *copy = step.action_as_Copy())

@@ -13,15 +13,15 @@ set(unfit ${CMAKE_CURRENT_BINARY_DIR}/unfit)
 add_library(cuda-test-old-library MODULE OldLibrary.cpp)
 set_target_properties(cuda-test-old-library PROPERTIES
   PREFIX "" OUTPUT_NAME old LIBRARY_OUTPUT_DIRECTORY ${unfit})
-foreach(soname libcuda.so.1 libcublasLt.so.13 libnccl.so.2)
+foreach(soname libcuda.so.1 libcublasLt.so.13 libcudnn.so.9 libnccl.so.2)
   file(WRITE ${unfit}/unloadable/${soname}/${soname} "")
   file(MAKE_DIRECTORY ${unfit}/old/${soname})
   file(CREATE_LINK ${unfit}/old.so ${unfit}/old/${soname}/${soname} SYMBOLIC)
 endforeach()
 
 fp8_add_gtest(cuda-test
-  SOURCES BlockMatmulTest.cpp DeadlineTest.cpp ErrorTest.cpp Fixture.cpp
-          KernelTest.cpp MatmulTest.cpp NcclTest.cpp ReplayTest.cpp
+  SOURCES AttentionTest.cpp BlockMatmulTest.cpp DeadlineTest.cpp ErrorTest.cpp
+          Fixture.cpp KernelTest.cpp MatmulTest.cpp NcclTest.cpp ReplayTest.cpp
           ../gemm/Oracle.cpp ${kernels}/tally.ptx
   LIBRARIES fp8rt-cuda fp8-cuda-headers
   ENVIRONMENT ${FP8_SIMULATOR_ENVIRONMENT} FP8SIM_KERNELS=${kernels})
@@ -30,3 +30,16 @@ target_compile_definitions(cuda-test PRIVATE
 add_dependencies(cuda-test fp8-simulator cuda-test-old-library)
 # A lost deadline shows as a hang.
 set_tests_properties(cuda-test PROPERTIES TIMEOUT 300)
+
+# NVIDIA's own cuDNN comes with a full toolkit, and with PyTorch.
+file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cudnn/lib)
+find_path(FP8_REAL_CUDNN libcudnn.so.9 PATHS ${cuda_root}/lib64 ${wheels} NO_DEFAULT_PATH)
+if(FP8_REAL_CUDNN)
+  fp8_add_gtest(real-cudnn-test
+    SOURCES RealCudnnTest.cpp
+    LIBRARIES fp8rt-cuda fp8-cuda-headers
+    ENVIRONMENT FP8RT_CUDA_LIBRARIES=${FP8_REAL_CUDNN} ${FP8_SIMULATOR_ENVIRONMENT})
+  add_dependencies(real-cudnn-test fp8-simulator)
+else()
+  message(WARNING "No libcudnn.so.9, so real-cudnn-test is left out")
+endif()

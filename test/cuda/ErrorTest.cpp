@@ -39,6 +39,13 @@ void useMatmul() {
       builder, fb::CreateMatmul(builder, 1, 1, 1, matrix, matrix)));
 }
 
+void useAttention() {
+  flatbuffers::FlatBufferBuilder builder;
+  createDevice()->plan(*flatbuffers::GetTemporaryPointer(
+      builder,
+      fb::CreateAttention(builder, 1, 2, 2, 1, 1, 8, 8, fb::DType::BF16)));
+}
+
 void useNccl() {
   MemoryStore store(never);
   createNcclCommunicator(*createDevice(), store, "tp", 0, 1, never);
@@ -76,6 +83,20 @@ TEST(Loading, NoCublasLt) {
 TEST(Loading, OldCublasLt) {
   Setting path = shadow("old", "libcublasLt.so.13");
   expectOutcome(useMatmul, "libcublasLt.so.13 is too old: it lacks cublasLt");
+}
+
+TEST(Loading, NoCudnn) {
+  expectOutcome(useAttention, "succeeded");
+  Setting path = shadow("unloadable", "libcudnn.so.9");
+  expectOutcome(
+      useAttention,
+      "cannot load libcudnn.so.9 .*LD_LIBRARY_PATH.*--plain-attention");
+  expectOutcome(useMatmul, "succeeded");
+}
+
+TEST(Loading, OldCudnn) {
+  Setting path = shadow("old", "libcudnn.so.9");
+  expectOutcome(useAttention, "too old: it is cuDNN 9.10.2; .* 9.19 or later");
 }
 
 TEST(Loading, NoNccl) {

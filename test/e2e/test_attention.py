@@ -57,13 +57,13 @@ def test_every_kind_of_mask(target, queries, flags):
 
 @pytest.mark.parametrize(("dtype", "limit"), [(torch.bfloat16, 48), (torch.float16, 66)], ids=str)
 def test_attention_in_16_bits(target, dtype, limit):
-    """A rounding costs 56 dB in bf16 and 74 in f16; the plain form also rounds its weights."""
+    """A rounding costs 56 dB in bf16 and 74 in f16; a GPU also rounds its weights."""
     tensors, g = heads(20, 20, dtype=dtype), Graph()
     operands = [g.input(name, x) for name, x in zip("qkv", tensors, strict=True)]
     y = g.run(target, y=g.attention(*operands, 0.25, causal=True))["y"]
     assert y.dtype == dtype
     assert decibels(y, attend(*tensors, causal=True)) > limit
-    assert g.program.report["matmuls"] == (2 if target.is_gpu else 0)
+    assert g.program.report["matmuls"] == 0
 
 
 @pytest.mark.parametrize(("key_count", "split"), [(3, "tp:3"), (1, "tp"), (9, "tp")])

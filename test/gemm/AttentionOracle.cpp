@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <list>
 
 namespace fp8::rt::test {
 namespace {
@@ -31,6 +32,38 @@ double biasOf(const AttentionProblem &p, Row row, size_t key) {
   return decode(p.maskType, p.mask[index]);
 }
 
+/// The place of each key that row `index` sees, and its weight.
+std::vector<std::pair<size_t, double>> weigh(const AttentionProblem &p,
+                                             const std::vector<double> &query,
+                                             const std::vector<double> &key,
+                                             size_t index) {
+  Row row{index / p.heads / p.queries, index / p.heads % p.queries,
+          index % p.heads};
+  std::vector<std::pair<size_t, double>> scores;
+  double largest = -INFINITY, total = 0;
+  for (size_t j = 0; j < p.keys; ++j) {
+    double bias = biasOf(p, row, j), dot = 0;
+    if (bias == -INFINITY)
+      continue;
+    size_t at = (row.batch * p.keys + j) * p.keyHeads +
+                row.head / (p.heads / p.keyHeads);
+    for (size_t d = 0; d < p.depth; ++d)
+      dot += query[index * p.depth + d] * key[at * p.depth + d];
+    scores.emplace_back(at, dot * p.scale + bias);
+    largest = std::max(largest, scores.back().second);
+  }
+  for (auto &[at, score] : scores)
+    total += score = std::exp(score - largest);
+  for (auto &[at, score] : scores)
+    score /= total;
+  return scores;
+}
+
+void addTo(Exact &sum, Exact term, double factor) {
+  sum.value += term.value * factor;
+  sum.magnitude += term.magnitude * std::abs(factor);
+}
+
 } // namespace
 
 std::string AttentionProblem::describe() const {
@@ -48,35 +81,51 @@ std::vector<Exact> attendExactly(const AttentionProblem &p) {
                       value = decodeAll(p.dtype, p.value);
   size_t rows = p.batch * p.queries * p.heads;
   std::vector<Exact> result(rows * p.valueDepth);
-  for (size_t index = 0; index < rows; ++index) {
-    Row row{index / p.heads / p.queries, index / p.heads % p.queries,
-            index % p.heads};
-    std::vector<std::pair<size_t, double>> scores;
-    double largest = -INFINITY, total = 0;
-    for (size_t j = 0; j < p.keys; ++j) {
-      double bias = biasOf(p, row, j), dot = 0;
-      if (bias == -INFINITY)
-        continue;
-      size_t at = (row.batch * p.keys + j) * p.keyHeads +
-                  row.head / (p.heads / p.keyHeads);
-      for (size_t d = 0; d < p.depth; ++d)
-        dot += query[index * p.depth + d] * key[at * p.depth + d];
-      scores.emplace_back(at, dot * p.scale + bias);
-      largest = std::max(largest, scores.back().second);
-    }
-    for (auto &[at, score] : scores)
-      total += score = std::exp(score - largest);
-    for (auto [at, weight] : scores)
-      for (size_t d = 0; d < p.valueDepth; ++d) {
-        double term = weight / total * value[at * p.valueDepth + d];
-        result[index * p.valueDepth + d].value += term;
-        result[index * p.valueDepth + d].magnitude += std::abs(term);
-      }
-  }
+  for (size_t index = 0; index < rows; ++index)
+    for (auto [at, weight] : weigh(p, query, key, index))
+      for (size_t d = 0; d < p.valueDepth; ++d)
+        addTo(result[index * p.valueDepth + d], {weight, weight},
+              value[at * p.valueDepth + d]);
   return result;
 }
 
-Codes run(Attention &attention, const AttentionProblem &p) {
+std::vector<Exact> differentiateExactly(const AttentionProblem &p) {
+  std::vector<double> query = decodeAll(p.dtype, p.query),
+                      key = decodeAll(p.dtype, p.key),
+                      value = decodeAll(p.dtype, p.value),
+                      given = decodeAll(p.dtype, p.resultGradient);
+  std::vector<Exact> all(query.size() + key.size() + value.size());
+  Exact *ofQuery = all.data(), *ofKey = ofQuery + query.size(),
+        *ofValue = ofKey + key.size();
+  for (size_t index = 0; index < p.batch * p.queries * p.heads; ++index) {
+    auto weights = weigh(p, query, key, index);
+    std::vector<Exact> slopes;
+    Exact mean{};
+    for (auto [at, weight] : weights) {
+      Exact &slope = slopes.emplace_back();
+      for (size_t d = 0; d < p.valueDepth; ++d) {
+        double g = given[index * p.valueDepth + d];
+        addTo(slope, {g, std::abs(g)}, value[at * p.valueDepth + d]);
+        addTo(ofValue[at * p.valueDepth + d], {weight, weight}, g);
+      }
+      addTo(mean, slope, weight);
+    }
+    for (size_t j = 0; j < weights.size(); ++j) {
+      auto [at, weight] = weights[j];
+      addTo(slopes[j], mean, -1);
+      for (size_t d = 0; d < p.depth; ++d) {
+        addTo(ofQuery[index * p.depth + d], slopes[j],
+              weight * p.scale * key[at * p.depth + d]);
+        addTo(ofKey[at * p.depth + d], slopes[j],
+              weight * p.scale * query[index * p.depth + d]);
+      }
+    }
+  }
+  return all;
+}
+
+static Codes runStep(Attention &attention, const AttentionProblem &p,
+                     bool isGradient) {
   fb::AttentionT step;
   step.batch = p.batch;
   step.queries = p.queries;
@@ -95,22 +144,38 @@ Codes run(Attention &attention, const AttentionProblem &p) {
   step.mask_shape.assign(p.maskShape.begin(), p.maskShape.end());
 
   size_t bytes = bytesOf(p.dtype);
-  Codes codes(p.batch * p.queries * p.heads * p.valueDepth);
   GuardedBuffer query(p.query, bytes), key(p.key, bytes), value(p.value, bytes);
   GuardedBuffer mask(p.mask,
                      p.maskType == fb::DType::Bool ? 1 : bytesOf(p.maskType));
-  GuardedBuffer result(codes.size() * bytes);
+  GuardedBuffer given(p.resultGradient, bytes);
+  std::array counts{p.batch * p.queries * p.heads * p.valueDepth,
+                    p.query.size(), p.key.size(), p.value.size()};
+  std::list<GuardedBuffer> results;
+  std::array<uint8_t *, 4> to{};
+  for (size_t i = isGradient ? 1 : 0; i < (isGradient ? 4 : 1); ++i)
+    to[i] = results.emplace_back(counts[i] * bytes).data();
 
   flatbuffers::FlatBufferBuilder builder;
-  attention
-      .plan(*flatbuffers::GetTemporaryPointer(
-          builder, fb::CreateAttention(builder, &step)))
+  const fb::Attention &stored = *flatbuffers::GetTemporaryPointer(
+      builder, fb::CreateAttention(builder, &step));
+  (isGradient ? attention.planGradient(stored) : attention.plan(stored))
       ->run({query.data(), key.data(), value.data(),
-             p.position ? &*p.position : nullptr, mask.data(), result.data()});
+             p.position ? &*p.position : nullptr, mask.data(), to[0],
+             given.data(), to[1], to[2], to[3]});
 
-  for (size_t i = 0; i < codes.size(); ++i)
-    std::memcpy(&codes[i], result.data() + i * bytes, bytes);
+  Codes codes;
+  for (size_t i = 0; i < to.size(); ++i)
+    for (size_t at = 0; to[i] && at < counts[i]; ++at)
+      std::memcpy(&codes.emplace_back(), to[i] + at * bytes, bytes);
   return codes;
+}
+
+Codes run(Attention &attention, const AttentionProblem &p) {
+  return runStep(attention, p, false);
+}
+
+Codes runGradient(Attention &attention, const AttentionProblem &p) {
+  return runStep(attention, p, true);
 }
 
 } // namespace fp8::rt::test

@@ -24,6 +24,8 @@ struct AttentionProblem {
   std::array<size_t, 4> maskShape{};
   /// `mask` is empty if there is none.
   Codes query, key, value, mask;
+  /// Only for gradients.
+  Codes resultGradient;
 
   std::string describe() const;
 };
@@ -33,6 +35,10 @@ std::vector<Exact> attendExactly(const AttentionProblem &problem);
 
 /// Returns the result's codes, with buffers guarded as for a product.
 Codes run(Attention &attention, const AttentionProblem &problem);
+
+// The same two for the gradients of the query, key and value, end to end.
+std::vector<Exact> differentiateExactly(const AttentionProblem &problem);
+Codes runGradient(Attention &attention, const AttentionProblem &problem);
 
 } // namespace fp8::rt::test
 

@@ -57,6 +57,12 @@ protected:
     return p;
   }
 
+  Case withGradient(Case p) {
+    p.resultGradient =
+        randomCodes(p.dtype, p.batch * p.queries * p.heads * p.valueDepth);
+    return p;
+  }
+
   /// Hides about half of the keys, and broadcasts at random.
   void addMask(Case &p, fb::DType dtype) {
     p.maskType = dtype;
@@ -95,10 +101,13 @@ protected:
                 p.keyHeads * p.valueDepth, nanCode);
   }
 
-  /// Returns how many elements are NaN.
+  /// Checks the result or, given its gradient, the other gradients. Returns how
+  /// many elements are NaN.
   size_t check(const Case &p, double relativeError = 4e-6) {
-    Codes codes = run(shared, p);
-    std::vector<Exact> expected = attendExactly(p);
+    bool isGradient = !p.resultGradient.empty();
+    Codes codes = (isGradient ? runGradient : run)(shared, p);
+    std::vector<Exact> expected =
+        (isGradient ? differentiateExactly : attendExactly)(p);
     size_t nans = 0;
     for (size_t i = 0; i < codes.size() && !HasFailure(); ++i) {
       double actual = decode(p.dtype, codes[i]);
@@ -186,6 +195,45 @@ TEST_P(AttentionTest, ThreadsChangeNoBit) {
     for (unsigned threads : {1, 5}) {
       Attention other(*GetParam().kernels, threads);
       ASSERT_EQ(run(other, p), expected) << p.describe();
+    }
+  }
+}
+
+TEST_P(AttentionTest, GradientsOfRandomShapesMasksAndTypes) {
+  for (int round = 0; round < 120; ++round)
+    check(withGradient(randomCase(14, 40)));
+  for (int round = 0; round < 10; ++round)
+    check(withGradient(randomCase(2, 700)));
+  for (int round = 0; round < 10; ++round)
+    check(withGradient(randomCase(150, 300)));
+}
+
+TEST_P(AttentionTest, GradientsOfShapesOfModels) {
+  // Two parts for each group, and groups in two waves.
+  check(withGradient(fill({1, 260, 260, 9, 3, 16, 16, F32, 0.25F, true})));
+  check(withGradient(fill({1, 300, 300, 4, 1, 8, 8, BF16, 0.25F, true, 70})));
+  check(withGradient(fill({1, 3, 20, 2, 1, 577, 513, F16, 0.04F})));
+  for (int64_t position : {INT64_MIN, int64_t(-3), int64_t(22), INT64_MAX})
+    for (uint64_t window : {uint64_t(0), uint64_t(4), UINT64_MAX})
+      check(withGradient(
+          fill({1, 7, 20, 1, 1, 8, 8, F32, 0.25F, true, window, position})));
+}
+
+TEST_P(AttentionTest, ANanInTheGradientIsPassedOnAndLeavesNoTrace) {
+  Case p = withGradient(fill({.queries = 30, .keys = 150})), spoiled = p;
+  spoiled.resultGradient[0] = nanCode;
+  // One query, every key, and one element of every value.
+  EXPECT_EQ(check(spoiled), p.depth + p.keys * p.depth + p.keys);
+  EXPECT_EQ(check(p), 0U);
+}
+
+TEST_P(AttentionTest, ThreadsChangeNoBitOfAGradient) {
+  for (int round = 0; round < 8; ++round) {
+    Case p = withGradient(randomCase(900, 200));
+    Codes expected = runGradient(shared, p);
+    for (unsigned threads : {1, 5}) {
+      Attention other(*GetParam().kernels, threads);
+      ASSERT_EQ(runGradient(other, p), expected) << p.describe();
     }
   }
 }

@@ -98,5 +98,48 @@ TEST(Attention, RefusesSlicesThatAreTooSmall) {
   expectRefusal("too large", [](auto &a) { a.batch = a.queries = 1ULL << 32; });
 }
 
+/// The same, turned into its gradient.
+struct Differentiating : Attending {
+  Differentiating() {
+    fb::AttentionGradientT next;
+    next.attention = std::make_unique<fb::AttentionT>(std::move(step));
+    next.attention->result.reset();
+    next.result_gradient = slice("g", Weight, 2);
+    next.query_gradient = slice("dq", Output, 4);
+    next.key_gradient = slice("dk", Output, 8);
+    next.value_gradient = slice("dv", Output, 4);
+    main->steps.back()->action.Set(std::move(next));
+  }
+
+  fb::AttentionGradientT &gradient() {
+    return *main->steps.back()->action.AsAttentionGradient();
+  }
+};
+
+TEST(AttentionGradient, IsListed) {
+  EXPECT_THAT(listSteps(Differentiating().open()->root()),
+              HasSubstr("gradient of attention f32[1, 1, 2, 2]"));
+}
+
+TEST(AttentionGradient, RefusesSlicesThatDoNotFit) {
+  auto expect = [](const char *message, auto change) {
+    Differentiating draft;
+    change(draft.gradient());
+    EXPECT_THAT(errorOf([&] { draft.open(); }), HasSubstr(message));
+  };
+  expect("the key has 32", [](auto &g) { g.attention->keys = 5; });
+  expect("does not give its result",
+         [](auto &g) { g.attention->result = std::move(g.key_gradient); });
+  expect("the result's gradient is missing",
+         [](auto &g) { g.result_gradient.reset(); });
+  expect("the query's gradient has 8",
+         [](auto &g) { *g.query_gradient = *g.result_gradient; });
+  expect("the key's gradient has 16",
+         [](auto &g) { *g.key_gradient = *g.query_gradient; });
+  expect("the value's gradient is missing",
+         [](auto &g) { g.value_gradient.reset(); });
+  expect("read-only", [](auto &g) { *g.value_gradient = *g.attention->value; });
+}
+
 } // namespace
 } // namespace fp8::rt::test

@@ -77,6 +77,9 @@ struct Ledger final : Device {
             }};
   }
   std::unique_ptr<MatmulPlan> plan(const fb::Matmul &) override { return {}; }
+  std::unique_ptr<AttentionPlan> plan(const fb::AttentionGradient &) override {
+    return {};
+  }
   std::unique_ptr<AttentionPlan> plan(const fb::Attention &) override {
     return {};
   }

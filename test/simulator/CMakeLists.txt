@@ -36,7 +36,7 @@ function(fp8_add_stand_in name version)
     LIBRARY_OUTPUT_DIRECTORY ${FP8_SIMULATOR_DIR})
 endfunction()
 
-# The driver also holds the simulated GPUs, which the other two queue work on.
+# The driver also holds the simulated GPUs, which the others queue work on.
 fp8_add_stand_in(cuda 1
   driver/Allocations.cpp driver/Copies.cpp driver/Devices.cpp driver/Errors.cpp
   driver/Graphs.cpp driver/Modules.cpp driver/ProcAddress.cpp driver/Streams.cpp
@@ -56,6 +56,10 @@ fp8_add_stand_in(cublasLt 13
   cublaslt/Product.cpp cublaslt/Scales.cpp)
 target_link_libraries(fp8sim-cublasLt PRIVATE fp8sim-cuda)
 
+fp8_add_stand_in(cudnn 9
+  cudnn/Descriptors.cpp cudnn/Evaluation.cpp cudnn/Graph.cpp cudnn/Library.cpp)
+target_link_libraries(fp8sim-cudnn PRIVATE fp8sim-cuda)
+
 fp8_add_stand_in(nccl 2
   nccl/Collectives.cpp nccl/Communicator.cpp nccl/Exchange.cpp nccl/Mailbox.cpp
   nccl/Reduction.cpp)
@@ -63,6 +67,6 @@ target_link_libraries(fp8sim-nccl PRIVATE fp8sim-cuda)
 
 add_custom_target(fp8-simulator)
 add_dependencies(fp8-simulator
-  fp8sim-cuda fp8sim-cublasLt fp8sim-nccl fp8sim-retarget)
+  fp8sim-cuda fp8sim-cublasLt fp8sim-cudnn fp8sim-nccl fp8sim-retarget)
 
 add_subdirectory(tests)

@@ -109,6 +109,8 @@ int main(int argc, char **argv) try {
   app.add_flag_callback(
       "--no-fuse", [&] { options.fuse = false; },
       "Give each op a kernel of its own");
+  app.add_flag("--plain-attention", options.plainAttention,
+               "Hold every score of attention in memory, and need no cuDNN");
   app.add_option("--report", options.report,
                  "Write a report to this .json or .html file");
   app.add_option("--dump-dir", options.dumpDir,

@@ -5,10 +5,20 @@
 #include "cpu/Team.h"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 namespace fp8::rt {
 namespace attention {
+
+/// Memory in which key and value gradients are summed.
+struct Sums {
+  struct alignas(GradientKernels::sumsAlignment) Line {
+    std::byte bytes[GradientKernels::sumsAlignment];
+  };
+  std::vector<Line> lines;
+};
+
 namespace {
 
 Format formatOf(fb::DType dtype) {
@@ -46,6 +56,24 @@ Problem problemOf(const fb::Attention &step) {
           .mask = maskOf(step)};
 }
 
+void pointAt(Problem &problem, const AttentionArgs &args) {
+  problem.query = static_cast<const std::byte *>(args.query);
+  problem.key = static_cast<const std::byte *>(args.key);
+  problem.value = static_cast<const std::byte *>(args.value);
+  problem.mask.data = static_cast<const std::byte *>(args.mask);
+  problem.result = static_cast<std::byte *>(args.result);
+  problem.resultGradient = static_cast<const std::byte *>(args.resultGradient);
+  problem.queryGradient = static_cast<std::byte *>(args.queryGradient);
+  problem.keyGradient = static_cast<std::byte *>(args.keyGradient);
+  problem.valueGradient = static_cast<std::byte *>(args.valueGradient);
+  problem.position =
+      args.position ? *static_cast<const int64_t *>(args.position) : 0;
+}
+
+Block blockOf(const Problem &problem, size_t group, Interval rows) {
+  return {group / problem.keyHeads, group % problem.keyHeads, rows};
+}
+
 class Plan final : public AttentionPlan {
 public:
   Plan(const fb::Attention &step, const Kernels &kernels,
@@ -59,13 +87,7 @@ public:
   }
 
   void run(const AttentionArgs &args) override {
-    problem.query = static_cast<const std::byte *>(args.query);
-    problem.key = static_cast<const std::byte *>(args.key);
-    problem.value = static_cast<const std::byte *>(args.value);
-    problem.mask.data = static_cast<const std::byte *>(args.mask);
-    problem.result = static_cast<std::byte *>(args.result);
-    problem.position =
-        args.position ? *static_cast<const int64_t *>(args.position) : 0;
+    pointAt(problem, args);
 
     size_t first = visibleKeys(problem, 0).begin / stretchKeys;
     size_t end = visibleKeys(problem, problem.queries - 1).end;
@@ -97,7 +119,7 @@ private:
       // The last rows go first, since under causality they take longest.
       size_t first = (blocks - 1 - task / groups) * size;
       Interval own{first, std::min(size, rows - first)};
-      kernels.attend(problem, blockOf(task % groups, own), scratch);
+      kernels.attend(problem, blockOf(problem, task % groups, own), scratch);
     };
     team->forEach(groups * blocks, threads, attend);
   }
@@ -113,13 +135,13 @@ private:
     };
     auto attend = [&](size_t task, std::byte *scratch) {
       size_t group = task / parts, part = task % parts;
-      kernels.attendPart(problem, blockOf(group, {0, rows}),
+      kernels.attendPart(problem, blockOf(problem, group, {0, rows}),
                          {firstKey(part), firstKey(part + 1)},
                          partial(group, part), scratch);
     };
     auto join = [&](size_t group, std::byte *scratch) {
-      kernels.join(problem, blockOf(group, {0, rows}), partial(group, 0), parts,
-                   scratch);
+      kernels.join(problem, blockOf(problem, group, {0, rows}),
+                   partial(group, 0), parts, scratch);
     };
     team->forEach(groups * parts, threads, attend);
     // A cycle joins about 4 bytes.
@@ -127,9 +149,6 @@ private:
                   join);
   }
 
-  Block blockOf(size_t group, Interval own) const {
-    return {group / problem.keyHeads, group % problem.keyHeads, own};
-  }
   size_t partialBytes() const { return rows * kernels.partialBytes(problem); }
 
   const Kernels &kernels;
@@ -138,6 +157,76 @@ private:
   size_t groups, rows;
   /// Empty unless the keys may be shared out.
   std::vector<std::byte> partials;
+};
+
+/// A group's blocks are dealt in turn into parts, each with sums of its own.
+/// The parts decide the order of the additions, so they depend on nothing but
+/// the rows of a group. Groups go in waves, which bounds the sums' memory.
+class GradientPlan final : public AttentionPlan {
+public:
+  GradientPlan(const fb::Attention &step, const GradientKernels &kernels,
+               std::shared_ptr<Team> sharedTeam,
+               std::shared_ptr<Sums> sharedSums)
+      : kernels(kernels), team(std::move(sharedTeam)),
+        sums(std::move(sharedSums)), problem(problemOf(step)),
+        groups(step.batch() * problem.keyHeads),
+        rows(problem.queries * problem.groupHeads),
+        parts(std::clamp<size_t>(rows / leastPartRows, 1, maxParts)),
+        sumsBytes(kernels.sumsBytes(problem)),
+        // A cycle does about 16 multiplications, and there are five products.
+        threads(team->threadsFor(groups * rows * problem.keys *
+                                 (problem.depth + problem.valueDepth) / 8)),
+        waveGroups(
+            std::min(groups, divideUp(tasksPerThread * threads, parts))) {
+    team->reserve(kernels.scratchBytes(problem));
+    size_t lines =
+        checkedProduct({waveGroups, parts, sumsBytes}) / sizeof(Sums::Line);
+    sums->lines.resize(std::max(sums->lines.size(), lines));
+  }
+
+  void run(const AttentionArgs &args) override {
+    pointAt(problem, args);
+    for (size_t first = 0; first < groups; first += waveGroups)
+      runWave({first, std::min(waveGroups, groups - first)});
+  }
+
+private:
+  static constexpr size_t blockRows = GradientKernels::blockRows;
+  /// With fewer, zeroing and joining a part's sums would show in the time.
+  static constexpr size_t leastPartRows = 4 * blockRows;
+  static constexpr size_t maxParts = 16, tasksPerThread = 2;
+
+  void runWave(Interval wave) {
+    auto *memory = reinterpret_cast<std::byte *>(sums->lines.data());
+    auto addPart = [&](size_t task, std::byte *scratch) {
+      size_t group = wave.begin + task / parts;
+      std::byte *own = memory + task * sumsBytes;
+      std::memset(own, 0, sumsBytes);
+      for (size_t row = task % parts * blockRows; row < rows;
+           row += parts * blockRows)
+        kernels.addBlock(
+            problem,
+            blockOf(problem, group, {row, std::min(blockRows, rows - row)}),
+            own, scratch);
+    };
+    size_t stretches = divideUp(problem.keys, stretchKeys);
+    auto join = [&](size_t task, std::byte *) {
+      size_t group = task / stretches;
+      kernels.join(problem, blockOf(problem, wave.begin + group, {0, rows}),
+                   task % stretches * stretchKeys,
+                   memory + group * parts * sumsBytes, parts);
+    };
+    team->forEach(wave.size * parts, threads, addPart);
+    team->forEach(wave.size * stretches, threads, join);
+  }
+
+  const GradientKernels &kernels;
+  std::shared_ptr<Team> team;
+  std::shared_ptr<Sums> sums;
+  Problem problem;
+  size_t groups, rows, parts, sumsBytes;
+  unsigned threads;
+  size_t waveGroups;
 };
 
 } // namespace
@@ -161,10 +250,17 @@ Attention::Attention(Isa isa, unsigned threads)
                 threads) {}
 
 Attention::Attention(const attention::Kernels &kernels, unsigned threads)
-    : kernels(kernels), team(std::make_shared<Team>(threads)) {}
+    : kernels(kernels), team(std::make_shared<Team>(threads)),
+      sums(std::make_shared<attention::Sums>()) {}
 
 std::unique_ptr<AttentionPlan> Attention::plan(const fb::Attention &step) {
   return std::make_unique<attention::Plan>(step, kernels, team);
+}
+
+std::unique_ptr<AttentionPlan>
+Attention::planGradient(const fb::Attention &step) {
+  return std::make_unique<attention::GradientPlan>(step, kernels.gradient, team,
+                                                   sums);
 }
 
 } // namespace fp8::rt

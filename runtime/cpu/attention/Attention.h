@@ -10,8 +10,12 @@ namespace fp8::rt {
 
 class Team;
 
-/// Serves one device's Attention steps. Plans share its workspace, whose size
-/// depends on the depths alone.
+namespace attention {
+struct Sums;
+} // namespace attention
+
+/// Serves one device's Attention and AttentionGradient steps. Plans share its
+/// workspace. That of a gradient grows with the number of keys, and of threads.
 class Attention {
 public:
   Attention(Isa isa, unsigned threads);
@@ -19,10 +23,12 @@ public:
 
   /// `step` has passed validation.
   std::unique_ptr<AttentionPlan> plan(const fb::Attention &step);
+  std::unique_ptr<AttentionPlan> planGradient(const fb::Attention &step);
 
 private:
   const attention::Kernels &kernels;
   std::shared_ptr<Team> team;
+  std::shared_ptr<attention::Sums> sums;
 };
 
 } // namespace fp8::rt

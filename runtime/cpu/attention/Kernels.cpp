@@ -10,7 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "cpu/attention/Stretch.h"
+#include "cpu/attention/Gradients.h"
 
 namespace fp8::rt::attention::FP8_GEMM_VARIANT {
 namespace {
@@ -20,23 +20,12 @@ size_t partialBytes(const Problem &problem) {
   return (2 + divideUp(problem.valueDepth, width)) * sizeof(Floats);
 }
 
-/// What is taken off scores so that none of their exponentials exceeds 1.
-float shiftFor(float maximum) { return maximum == hidden ? 0 : maximum; }
-
 class Sweep {
 public:
   Sweep(const Problem &problem, const Block &block, std::byte *scratch)
       : problem(problem), block(block), space(problem, scratch) {
-    const Mask &mask = problem.mask;
-    size_t heads = problem.keyHeads * problem.groupHeads;
     for (size_t row = 0; row < block.rows.size; ++row) {
-      size_t query = (block.rows.begin + row) / problem.groupHeads;
-      size_t head = block.keyHead * problem.groupHeads +
-                    (block.rows.begin + row) % problem.groupHeads;
-      rows[row] = {(block.batch * problem.queries + query) * heads + head,
-                   block.batch * mask.batchStride + head * mask.headStride +
-                       query * mask.queryStride,
-                   visibleKeys(problem, query), hidden};
+      rows[row] = rowOf(problem, block, row);
       space.totals(row) = 0;
       for (size_t i = 0; i < space.valueVectors; ++i)
         space.sums(row)[i] = 0;
@@ -99,24 +88,14 @@ public:
                                     [](auto a, auto b) { return a + b; });
         std::byte *result = problem.result + rows[row].index * bytes;
         for (size_t i = 0; i < space.valueVectors; ++i) {
-          size_t offset = i * sizeof(typename F::Codes);
           Floats mean = total == 0 ? Floats(0) : space.sums(row)[i] / total;
-          storeUpTo(result + offset, F::encode(mean), bytes - offset);
+          storeVector<F>(result, problem.valueDepth, i, mean);
         }
       }
     });
   }
 
 private:
-  struct Row {
-    /// Its place in the query and in the result.
-    size_t index;
-    size_t maskOffset;
-    Keys visible;
-    /// The largest score so far. The row's weights are relative to it.
-    float maximum;
-  };
-
   template <typename F>
   void decodeQueries() {
     size_t bytes = problem.depth * elementBytes<F>;
@@ -255,12 +234,14 @@ void join(const Problem &problem, const Block &block, const std::byte *partials,
 
 } // namespace
 
-extern const Kernels kernels{.rowGranule = tileRows,
-                             .maxRows = maxRows,
-                             .scratchBytes = scratchBytes,
-                             .partialBytes = partialBytes,
-                             .attend = attend,
-                             .attendPart = attendPart,
-                             .join = join};
+extern const Kernels kernels{
+    .rowGranule = tileRows,
+    .maxRows = maxRows,
+    .scratchBytes = scratchBytes,
+    .partialBytes = partialBytes,
+    .attend = attend,
+    .attendPart = attendPart,
+    .join = join,
+    .gradient = {gradientScratchBytes, sumsBytes, addBlock, joinSums}};
 
 } // namespace fp8::rt::attention::FP8_GEMM_VARIANT

@@ -4,6 +4,7 @@
 // of them: row r is query r / groupHeads of head r % groupHeads. Attention.cpp
 // cuts each group's rows into blocks, and Kernels.cpp computes a block. Where
 // rows are too few for that, as in decoding, the keys are cut into parts.
+// Gradients.h computes a block's share of the gradients.
 //
 // This header holds data only, for the reason that the GEMM's Kernels.h gives.
 //
@@ -42,6 +43,8 @@ struct Problem {
   Mask mask;
   const std::byte *query, *key, *value;
   std::byte *result;
+  const std::byte *resultGradient;
+  std::byte *queryGradient, *keyGradient, *valueGradient;
 };
 
 /// The keys from `begin` up to `end`.
@@ -59,6 +62,24 @@ constexpr size_t stretchKeys = 128;
 struct Block {
   size_t batch, keyHead;
   Interval rows;
+};
+
+/// A group's key and value gradients are summed over its blocks in f32, in
+/// memory that the caller aligns to `sumsAlignment` and zeroes.
+struct GradientKernels {
+  static constexpr size_t blockRows = 96, sumsAlignment = 128;
+
+  size_t (*scratchBytes)(const Problem &problem);
+  /// A multiple of `sumsAlignment`.
+  size_t (*sumsBytes)(const Problem &problem);
+
+  /// Computes a block of the query's gradient, and adds its terms to `sums`.
+  void (*addBlock)(const Problem &problem, const Block &block, std::byte *sums,
+                   std::byte *scratch);
+  /// Computes the key and value gradients of the block's group, for the stretch
+  /// from `firstKey`, out of `count` successive sums.
+  void (*join)(const Problem &problem, const Block &block, size_t firstKey,
+               const std::byte *sums, size_t count);
 };
 
 struct Kernels {
@@ -79,6 +100,8 @@ struct Kernels {
   /// Computes a block of the result from `count` successive partial ones.
   void (*join)(const Problem &problem, const Block &block,
                const std::byte *partials, size_t count, std::byte *scratch);
+
+  GradientKernels gradient;
 };
 
 namespace avx2 {

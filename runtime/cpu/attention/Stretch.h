@@ -24,6 +24,27 @@ private:
   }
 };
 
+struct Row {
+  /// Its place in the query and in the result.
+  size_t index;
+  size_t maskOffset;
+  Keys visible;
+  /// The largest score so far. The row's weights are relative to it.
+  float maximum;
+};
+
+inline Row rowOf(const Problem &problem, const Block &block, size_t row) {
+  const Mask &mask = problem.mask;
+  size_t heads = problem.keyHeads * problem.groupHeads;
+  size_t query = (block.rows.begin + row) / problem.groupHeads;
+  size_t head = block.keyHead * problem.groupHeads +
+                (block.rows.begin + row) % problem.groupHeads;
+  return {(block.batch * problem.queries + query) * heads + head,
+          block.batch * mask.batchStride + head * mask.headStride +
+              query * mask.queryStride,
+          visibleKeys(problem, query), hidden};
+}
+
 /// One head's keys or values.
 template <typename F>
 struct HeadRows {

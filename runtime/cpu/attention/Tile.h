@@ -12,6 +12,9 @@ using namespace gemm::FP8_GEMM_VARIANT;
 /// The score of a key that a query does not see.
 constexpr float hidden = -__builtin_inff();
 
+/// What is taken off scores so that none of their exponentials exceeds 1.
+inline float shiftFor(float maximum) { return maximum == hidden ? 0 : maximum; }
+
 [[gnu::always_inline]] inline Floats fma(Floats a, Floats b, Floats c) {
   return __builtin_elementwise_fma(a, b, c);
 }
@@ -88,6 +91,14 @@ template <typename F>
   using Codes = typename F::Codes;
   return F::decode(loadUpTo<Codes>(row + index * sizeof(Codes),
                                    (size - index * width) * elementBytes<F>));
+}
+
+/// The reverse, which rounds.
+template <typename F>
+[[gnu::always_inline]] inline void storeVector(std::byte *row, size_t size,
+                                               size_t index, Floats vector) {
+  storeUpTo(row + index * sizeof(typename F::Codes), F::encode(vector),
+            (size - index * width) * elementBytes<F>);
 }
 
 } // namespace fp8::rt::attention::FP8_GEMM_VARIANT
