@@ -64,7 +64,7 @@ double countFlops(Operation *op) {
       })
       .Case([](AttentionOp each) { return countAttentionFlops(each, 2); })
       .Case([](AttentionGradOp each) { return countAttentionFlops(each, 5); })
-      .Default(0);
+      .Default(0.0);
 }
 
 double countBytes(ValueRange tensors) {

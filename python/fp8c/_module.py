@@ -120,6 +120,7 @@ def compile(module: torch.nn.Module, **options: Any) -> CompiledModule:
         batch that go through them in turn.
     plan: "auto", or a dict from globs of layers to "colwise", "rowwise" or "replicated".
     sequence_parallel, global_scales, fuse, plain_attention: as fp8-compile's flags.
+    memory, overlap_memory, overlap_pieces: likewise; sizes are bytes, or text such as "80GB".
     fsdp: False keeps weights whole in each replica, and averages their gradients.
     param_dtype, reduce_dtype: the types in which layers run, and in which ranks add gradients.
     recompute: globs of blocks that run again in the backward pass, to save memory.

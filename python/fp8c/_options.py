@@ -68,6 +68,9 @@ class Options:
     target: str | None = None
     fuse: bool = True
     plain_attention: bool = False
+    memory: str | None = None
+    overlap_memory: str | None = None
+    overlap_pieces: int | None = None
     dump_dir: Path | None = None
     check_finite: bool = False
     threads: int | None = None
@@ -117,6 +120,9 @@ class Options:
             wire=self.wire,
             no_fuse=not self.fuse,
             plain_attention=self.plain_attention,
+            memory=self.memory,
+            overlap_memory=self.overlap_memory,
+            overlap_pieces=self.overlap_pieces,
         )
 
     def training_flags(self) -> list[str]:
@@ -247,6 +253,12 @@ def _positive(value: Any, kind: str = "number") -> float:
     return float(value)
 
 
+def _size(value: Any) -> str:
+    if not isinstance(value, int | str) or isinstance(value, bool):
+        raise TypeError("expected a number of bytes, or text such as '80GB'")
+    return str(value)
+
+
 def _dtype(value: Any) -> str:
     names = {dtype: name for name, dtype in DTYPES.items()}
     if not isinstance(value, str | torch.dtype):
@@ -296,6 +308,9 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "target": lambda value: _choose("target", value, TARGETS),
     "fuse": _switch,
     "plain_attention": _switch,
+    "memory": _size,
+    "overlap_memory": _size,
+    "overlap_pieces": _count,
     "dump_dir": path_of,
     "check_finite": _switch,
     "threads": _count,

@@ -8,6 +8,22 @@ func.func @view_count(%x: tensor<8x32xf32>) {
 
 // -----
 
+func.func @join_c1(%x: tensor<64xf32>) {
+  // expected-error @+1 {{cannot make 'tensor<64xf32>' of 128 elements}}
+  %y = fp8.join %x, %x : (tensor<64xf32>, tensor<64xf32>) -> tensor<64xf32>
+  return
+}
+
+// -----
+
+func.func @join_c2(%x: tensor<8xf32>) {
+  // expected-error @+1 {{has a piece of 32 bytes, which is no multiple of 256}}
+  %y = fp8.join %x, %x : (tensor<8xf32>, tensor<8xf32>) -> tensor<16xf32>
+  return
+}
+
+// -----
+
 func.func @pack_c1_rank(%x: tensor<8xf32>) {
   // expected-error @+1 {{must turn a plain matrix into a #fp8.packed one}}
   %y = fp8.pack %x : tensor<8xf32> -> tensor<8xf32, #fp8.packed>

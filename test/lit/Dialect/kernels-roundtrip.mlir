@@ -8,6 +8,8 @@ func.func @steps(%x: tensor<2x4x32xf32>) {
   %flat = fp8.view %x : tensor<2x4x32xf32> -> tensor<8x32xf32>
   // CHECK: fp8.copy %[[FLAT]] {fp8.offsets = array<i64: 256>} : tensor<8x32xf32>
   %twin = fp8.copy %flat {fp8.offsets = array<i64: 256>} : tensor<8x32xf32>
+  // CHECK: fp8.join %[[FLAT]], %arg0 : (tensor<8x32xf32>, tensor<2x4x32xf32>) -> tensor<512xf32>
+  %both = fp8.join %flat, %x : (tensor<8x32xf32>, tensor<2x4x32xf32>) -> tensor<512xf32>
   // CHECK: fp8.pack %[[FLAT]] : tensor<8x32xf32> -> tensor<8x32xf32, #fp8.packed>
   %packed = fp8.pack %flat : tensor<8x32xf32> -> tensor<8x32xf32, #fp8.packed>
   // CHECK: fp8.launch @kernels::@sum(%[[FLAT]]) : (tensor<8x32xf32>) -> tensor<8xf8E4M3FN>
