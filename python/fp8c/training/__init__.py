@@ -13,7 +13,7 @@ from .._cache import Entry
 from .._checks import Checks
 from .._fingerprint import Opaque
 from .._module import original_of
-from .._options import Options, PathLike
+from .._options import Options, PathLike, path_of
 from .._ranks import Ranks, process_rank
 from .._weights import device_of
 from ..checkpoint.parties import Party
@@ -177,6 +177,28 @@ class Trainer(Opaque):
             self._checks = Checks()
             self.grad_norm = None
             return extra
+
+    def export_hf(
+        self,
+        path: PathLike,
+        *,
+        recipe: Any = None,
+        skip: Any = None,
+        format: str | None = None,
+        tokenizer: Any = None,
+    ) -> None:
+        """Writes a folder that transformers loads, by default with the trainer's recipe and skip.
+
+        format: "fp8" or "compressed-tensors". By default the first, if it can state the recipe.
+        tokenizer: one, or its folder. By default, that which lies beside the model's own files.
+        """
+        from .exporting import export_hf  # It imports transformers, which takes seconds.
+
+        chosen = {"recipe": recipe, "skip": skip, "format": format, "tokenizer": tokenizer}
+        with self._lock:
+            export_hf(
+                self._programs, self._options, self._ranks, self._replicas, path_of(path), **chosen
+            )
 
     def _count(self, name: str) -> int:
         count = self._programs.count(name)
