@@ -49,7 +49,9 @@ def export(
     if weights is not None:
         device_of(module, given)
     stored = given.stored_layers()
-    options = Options(gradients=torch.is_grad_enabled() and not stored, seed_is_state=True, **stored)
+    options = Options(
+        gradients=torch.is_grad_enabled() and not stored, seed_is_state=True, **stored
+    )
     mlir, signature = import_module(module, args, kwargs, options)
     tensors = _find_tensors(module, signature)
 

@@ -1,12 +1,11 @@
 //===- Exporting.cpp - The C API of exports -------------------------------===//
 
 #include "api/Handles.h"
+#include "fp8rt/Checkpoints.h"
 #include "fp8rt/export.h"
 #include "huggingface/Weights.h"
 #include "huggingface/Writer.h"
 #include "support/DType.h"
-
-#include <cstring>
 
 using namespace fp8;
 using namespace fp8::rt;
@@ -21,9 +20,10 @@ namespace {
 std::string textOf(const char *text) { return text ? text : ""; }
 
 ExportOptions optionsOf(const fp8rt_export_options *options) {
-  fp8rt_export_options given{};
-  std::memcpy(&given, options,
-              std::min(notNull(options, "options")->struct_size, sizeof given));
+  const fp8rt_export_options &given = *notNull(options, "options");
+  if (given.struct_size != sizeof given)
+    throw Error("the options' struct_size is {}, and this runtime's is {}",
+                given.struct_size, sizeof given);
   return {notNull(given.base, "base"), notNull(given.recipe, "recipe"),
           textOf(given.skip),          textOf(given.format),
           textOf(given.dtype),         textOf(given.drop),
@@ -53,6 +53,8 @@ fp8rt_status fp8rt_export_create(const char *path,
     std::vector<ModelTensor> all;
     for (const auto &each : std::span(notNull(tensors, "tensors"), count)) {
       ModelTensor &tensor = all.emplace_back(tensorOf(each.info));
+      if (each.kind > FP8RT_EXPORT_TRANSPOSED)
+        throw Error("tensor '{}' is of an unknown kind", tensor.name);
       tensor.kind = ModelTensor::Kind(each.kind);
       tensor.tiedTo = textOf(each.tied_to);
     }
@@ -82,7 +84,6 @@ fp8rt_status fp8rt_export_finish(fp8rt_export *folder) {
 
 void fp8rt_export_free(fp8rt_export *folder) { delete folder; }
 
-#if 0
 fp8rt_status fp8rt_checkpoint_export(const fp8rt_checkpoint *checkpoint,
                                      const char *path,
                                      const fp8rt_export_options *options) {
@@ -112,4 +113,3 @@ fp8rt_status fp8rt_checkpoint_export(const fp8rt_checkpoint *checkpoint,
     exportSaved(weights, read, notNull(path, "path"), chosen);
   });
 }
-#endif

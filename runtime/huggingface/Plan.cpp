@@ -171,6 +171,8 @@ ExportPlan planExport(std::span<const ModelTensor> tensors,
   Json config = readModelConfig(options.base);
   for (const char *key : {"quantization_config", "compression_config"})
     config.erase(key);
+  if (config.contains("text_config") && config["text_config"].is_object())
+    config["text_config"].erase("quantization_config");
   std::optional<fb::DType> dtype = chooseDType(options.dtype, config);
   LayerSchemes layers = chooseSchemes(tensors, options);
   ModelFormat format = chooseFormat(options.format, layers);

@@ -25,7 +25,7 @@ using Json = nlohmann::ordered_json;
 using Kind = ModelTensor::Kind;
 
 constexpr std::string_view trainingState =
-    "optimizer.*, trainer.*, extra.*, dropout.seed, *.exp_avg, *.exp_avg_sq, "
+    "optimizer.*, fp8c.values.*, dropout.seed, *.exp_avg, *.exp_avg_sq, "
     "*.momentum_buffer, *_amax_history";
 // These three are for the last part of a module's path.
 constexpr std::string_view tokenTables =
@@ -40,6 +40,8 @@ constexpr std::string_view linearLayers =
     "classifier, pre_classifier, qa_outputs, seq_relationship";
 constexpr std::string_view modelsWithConv1D =
     "gpt2, openai-gpt, imagegpt, decision_transformer, clvp";
+/// What a model with a head calls its base model, if not by its model_type.
+constexpr std::string_view baseModels = "model, transformer, *bert, *berta";
 
 std::string textAt(const Json &config, const char *place) {
   Json::json_pointer pointer(place);
@@ -77,6 +79,10 @@ struct Origin {
 
 using Origins = std::map<std::string, Origin>;
 
+bool isTokenTable(const Origins::value_type &entry) {
+  return isAmong(moduleOf(entry.second.tensor), tokenTables);
+}
+
 TensorSet readBase(const fs::path &base) {
   std::error_code unreadable;
   for (const fs::path &file : fs::directory_iterator(base, unreadable))
@@ -94,14 +100,45 @@ std::string modernized(std::string name) {
   return name;
 }
 
+bool isBaseModel(const std::string &module, const Json &config) {
+  return isAmong(module, baseModels) || module == textAt(config, "/model_type");
+}
+
+/// A checkpoint may hold the model in a module or a dict of the user's. Its
+/// path is what comes before the base model in the name of the token table.
+Origins unwrapped(const Origins &saved, const Origins &inBase,
+                  const Json &config) {
+  auto table = std::ranges::find_if(saved, isTokenTable);
+  if (table == saved.end() || inBase.contains(table->first))
+    return saved;
+  const std::string &path = table->first;
+  std::string wrapper;
+  for (size_t start = 0, end; (end = path.find('.', start)) != path.npos;
+       start = end + 1)
+    if (isBaseModel(path.substr(start, end - start), config))
+      wrapper = path.substr(0, start);
+
+  Origins result;
+  for (auto [name, origin] : saved) {
+    if (!name.starts_with(wrapper))
+      return saved;
+    origin.tensor.name = name.substr(wrapper.size());
+    result[name.substr(wrapper.size())] = origin;
+  }
+  return result;
+}
+
 /// What goes before the names in `shorter` to make those in `longer`: files
 /// hold the base model alone, or under a prefix and beside a head.
-std::string findPrefix(const Origins &longer, const Origins &shorter) {
-  for (const auto &[name, origin] : longer)
-    if (size_t end = name.find('.') + 1; !shorter.contains(name) &&
-                                         shorter.contains(name.substr(end)) &&
-                                         !longer.contains(name.substr(end)))
-      return name.substr(0, end);
+std::string findPrefix(const Origins &longer, const Origins &shorter,
+                       const Json &config) {
+  for (const auto &[name, origin] : longer) {
+    std::string module = name.substr(0, name.find('.')),
+                rest = name.substr(name.find('.') + 1);
+    if (isBaseModel(module, config) && !shorter.contains(name) &&
+        shorter.contains(rest) && !longer.contains(rest))
+      return module + '.';
+  }
   return "";
 }
 
@@ -115,18 +152,21 @@ Origins prefixed(const std::string &prefix, const Origins &origins) {
 }
 
 /// The saved tensors take the place of the base's.
-Origins merge(const Origins &saved, const Origins &inBase,
+Origins merge(const Origins &saved, const Origins &inBase, const Json &config,
               const fs::path &base) {
   if (inBase.empty())
     return saved;
-  Origins all = prefixed(findPrefix(saved, inBase), inBase);
-  for (const auto &[name, origin] : prefixed(findPrefix(all, saved), saved)) {
+  Origins all = prefixed(findPrefix(saved, inBase, config), inBase);
+  for (const auto &[name, origin] :
+       prefixed(findPrefix(all, saved, config), saved)) {
     const ModelTensor &tensor = origin.tensor;
     auto old = all.find(name);
     if (old == all.end() && name != headName)
-      throw Error("the checkpoint has '{}', which the model in '{}' lacks; "
-                  "drop it, or give a base with only config and tokenizer",
-                  origin.saved->name, base.string());
+      throw Error(
+          "the checkpoint has '{}', which the model in '{}' lacks; "
+          "drop it, or if the model has gained it, give a base with only "
+          "config and tokenizer",
+          origin.saved->name, base.string());
     if (old != all.end() && old->second.tensor.shape != tensor.shape)
       throw Error("'{}' is {} in the checkpoint, but {} in '{}'", name,
                   describe(tensor.dtype, tensor.shape),
@@ -150,9 +190,7 @@ void tieHead(Origins &all, const Json &config, const ExportOptions &options) {
                 "quantize it with Trainer.export_hf",
                 model);
   }
-  auto table = std::ranges::find_if(all, [](const auto &entry) {
-    return isAmong(moduleOf(entry.second.tensor), tokenTables);
-  });
+  auto table = std::ranges::find_if(all, isTokenTable);
   // Without an architecture, a prefix shows that the model has a head.
   bool hasHead = all.contains(headName) ||
                  isAmong(model, "*ForCausalLM, *LMHeadModel") ||
@@ -197,7 +235,8 @@ void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
     std::string name = modernized(stored);
     fromBase[name] = {{name, tensor.dtype, tensor.shape}, nullptr, &tensor};
   }
-  Origins all = merge(fromCheckpoint, fromBase, options.base);
+  Origins all = merge(unwrapped(fromCheckpoint, fromBase, config), fromBase,
+                      config, options.base);
   tieHead(all, config, options);
 
   std::vector<ModelTensor> tensors;

@@ -2,6 +2,7 @@
 
 #include "huggingface/Writer.h"
 
+#include "checkpoint/Folder.h"
 #include "program/Safetensors.h"
 #include "support/Context.h"
 #include "support/DType.h"
@@ -26,7 +27,8 @@ constexpr std::string_view companions =
     "*.codes, *.py, LICENSE*, NOTICE*, additional_chat_templates";
 /// What describes the base's own weights.
 constexpr std::string_view outdated =
-    ".*, config.json, *.index.json, *quant*_config.json, trainer_state.json";
+    ".*, config.json, *.index.json, *quant*_config.json, adapter_config.json, "
+    "trainer_state.json";
 
 /// Runs `body`, whose failures in std::filesystem become Errors too.
 template <typename Body>
@@ -55,8 +57,26 @@ void copyTree(const fs::path &from, const fs::path &to) {
 }
 
 void sync(const fs::path &path) {
-  if (fsync(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get()) != 0)
-    throw Error("{}", systemError());
+  checkpoint::sync(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)));
+}
+
+/// Afterwards, what `target` held is at the path that it returns.
+fs::path replace(const fs::path &target, const fs::path &draft) {
+  if (!fs::exists(target)) {
+    fs::rename(draft, target);
+    return {};
+  }
+  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, target.c_str(),
+                RENAME_EXCHANGE) == 0)
+    return draft;
+  // NFS and Lustre cannot swap.
+  fs::path old = draft.string() + "-old";
+  fs::rename(target, old);
+  if (rename(draft.c_str(), target.c_str()) == 0)
+    return old;
+  std::string cause = systemError();
+  fs::rename(old, target);
+  throw Error("{}", cause);
 }
 
 /// The tensors that an item becomes.
@@ -83,11 +103,12 @@ ModelWriter::ModelWriter(const fs::path &path,
   for (const ExportPlan::Item &item : plan.items)
     unwritten.insert(item.source.name);
   writing(path, [&] {
-    target = fs::weakly_canonical(fs::absolute(path));
-    if (!target.has_filename())
-      target = target.parent_path();
+    target = checkpoint::resolve(path);
     if (fs::exists(target) && fs::equivalent(target, options.base))
       throw Error("it is the base, whose weights would be lost");
+    if (fs::exists(target) && fs::equivalent(target, "."))
+      throw Error("an export replaces its folder, and cannot replace the "
+                  "working directory; name a folder within it");
     fs::create_directories(target.parent_path());
     draft.path = target.parent_path() / (".fp8rt-" + uniqueToken());
     fs::create_directory(draft.path);
@@ -145,7 +166,7 @@ void ModelWriter::checkReplaceable() const {
   for (const fs::path &file : fs::directory_iterator(target))
     if (!fs::exists(draft.path / file.filename()) &&
         !isAmong(file.filename(), "model.safetensors*, model-*.safetensors"))
-      throw Error("it holds '{}', which would be lost",
+      throw Error("it holds '{}', which would be lost; choose another folder",
                   file.filename().string());
 }
 
@@ -192,12 +213,7 @@ void ModelWriter::finish() {
       sync(file);
     sync(draft.path);
     checkReplaceable();
-    // After an exchange, the draft's path has the old export.
-    if (fs::exists(target) && !fs::is_empty(target)
-            ? renameat2(AT_FDCWD, draft.path.c_str(), AT_FDCWD, target.c_str(),
-                        RENAME_EXCHANGE)
-            : rename(draft.path.c_str(), target.c_str()))
-      throw Error("{}", systemError());
+    draft.path = replace(target, draft.path);
     sync(target.parent_path());
     fs::remove_all(std::exchange(draft.path, {}));
   });

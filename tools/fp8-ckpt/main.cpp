@@ -1,5 +1,6 @@
 //===- main.cpp - Looks at, checks and converts checkpoints ---------------===//
 
+#include "Export.h"
 #include "Inspect.h"
 #include "support/Errors.h"
 
@@ -19,6 +20,32 @@ static void verify(const std::string &path) {
     fmt::print(stderr,
                "fp8-ckpt: warning: the folder has no manifest, so altered "
                "data or a missing last shard would not show\n");
+}
+
+static void addOptions(CLI::App &command, std::string &output,
+                       ExportOptions &options) {
+  auto add = [&](const char *flag, auto &value, const char *form,
+                 const char *meaning) {
+    return command.add_option(flag, value, meaning)->type_name(form);
+  };
+  add("-o,--output", output, "HF_DIR", "The folder to write")->required();
+  add("--base", options.base, "HF_DIR",
+      "The model's folder: its config and tokenizer, and any weights that the "
+      "checkpoint lacks")
+      ->required();
+  add("--recipe", options.recipe, "NAME[,GLOB=NAME...]",
+      "How to quantize linear layers: a float8 recipe, or none")
+      ->required();
+  add("--skip", options.skip, "GLOBS", "Layers to leave unquantized");
+  add("--format", options.format, "fp8|compressed-tensors",
+      "Default: fp8, if it can state the recipe");
+  add("--dtype", options.dtype, "f32|bf16|f16",
+      "Round all floats to this type first. Default: each keeps its own");
+  add("--drop", options.drop, "GLOBS",
+      "Tensors of the checkpoint that are not the model's");
+  add("--max-shard-size", options.maxShardBytes, "SIZE",
+      "The most data in one file. Default: 5GB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
 }
 
 int main(int argc, char **argv) {
@@ -47,6 +74,13 @@ int main(int argc, char **argv) {
         ->add_option("-o,--output", output, "The file to write")
         ->required()
         ->type_name("FILE");
+    ExportOptions options;
+    addOptions(*addCommand("export", "Write a folder that transformers loads",
+                           [&] {
+                             exportModel(fp8rt::Checkpoint(path), output,
+                                         options);
+                           }),
+               output, options);
     try {
       app.parse(argc, argv);
     } catch (const CLI::ParseError &error) {

@@ -154,7 +154,7 @@ def _check_like(state: dict[str, Any], fresh: PreTrainedModel) -> None:
 
 def _find_origin(model: PreTrainedModel, options: Options) -> Path | None:
     """The folder that the model came from, which may be in the hub's cache."""
-    if options.weights and options.weights.is_dir():
+    if options.weights and (options.weights / "config.json").is_file():
         return options.weights
     name = model.config.name_or_path
     if name and Path(name).is_dir():

@@ -71,7 +71,9 @@ def find_layers(path: Path | None) -> dict[str, Layer]:
             _check_wide(path, config, entries)
             return {}
         scheme_of = find_schemes(config)
-        layers = {x.name: _layer(x, scheme_of(x.name.removesuffix(".weight")), entries) for x in coded}
+        layers = {
+            x.name: _layer(x, scheme_of(x.name.removesuffix(".weight")), entries) for x in coded
+        }
         _check_no_widened_codes(entries)
     except ValueError as error:
         raise ValueError(f"cannot load the quantized model in '{path}': {error}") from None

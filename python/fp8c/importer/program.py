@@ -62,7 +62,9 @@ def _import(
     outputs = {name: lowering.values[node] for name, node in computation.outputs.items()}
     results = _results(b, outputs, options.whole_outputs)
     body, used = b.finish(value for value, _ in results)
-    arguments = {x: value for x, value in (arguments | stored.arguments).items() if value.name in used}
+    arguments = {
+        x: value for x, value in (arguments | stored.arguments).items() if value.name in used
+    }
     if problems := stored.problems(list(arguments)):
         raise UnsupportedError(problems)
 
