@@ -1,6 +1,7 @@
 """What each of four processes checks under torchrun. The argument is a tiny Llama's folder."""
 
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,11 +83,32 @@ def llama_from_a_folder(rank, folder):
         compiled(ids + config.vocab_size, labels=ids)
 
 
+def exporting(folder):
+    """The first process writes, and all hear of its failures, before the first weight or later."""
+    model, path = transformers.AutoModelForCausalLM.from_pretrained(folder), Path(folder, "export")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    options = {"recipe": "none", "mesh": {"dp": 2, "pp": 2}, "timeout": 120}
+    trainer = fp8c.Trainer(model, optimizer, lambda m, ids: m(ids, labels=ids).loss, **options)
+    trainer.step(torch.arange(12).view(2, 6))
+    trainer.export_hf(path)
+    with pytest.raises(RuntimeError, match="Use row scales"):
+        trainer.export_hf(path, recipe="blockwise")
+    expected = trainer.state_dict()
+    trainer.update_module()
+    with torch.no_grad():
+        model.model.layers[0].mlp.up_proj.weight[0, 0] = torch.nan
+    with pytest.raises(RuntimeError, match="up_proj.weight': it holds NaN"):
+        trainer.export_hf(path, recipe="fp8_weight")
+    exported = transformers.AutoModelForCausalLM.from_pretrained(path).state_dict()
+    torch.testing.assert_close(exported, dict(expected), rtol=0, atol=0)
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     meshes(dist.get_rank())
     refusals(dist.get_rank())
     llama_from_a_folder(dist.get_rank(), sys.argv[1])
+    exporting(sys.argv[1])
     check_training(dist.get_rank())
     check_collectives(dist.get_rank(), dist.get_world_size())
     dist.barrier()

@@ -1,12 +1,18 @@
 """Float8 folders from writers other than ours, and in PyTorch what their layers must compute."""
 
 import json
+import subprocess
+from pathlib import Path
 
 import torch
 import transformers
 from models import tiny
 from safetensors.torch import load_file, save_file
 
+import fp8c
+
+ALL = 2**20
+"""In a block: the whole dimension."""
 E4M3 = torch.float8_e4m3fn
 # Whole blocks of 128, with enough of them for two ranks.
 BLOCKY = {
@@ -16,6 +22,11 @@ BLOCKY = {
     "num_attention_heads": 4,
     "num_key_value_heads": 4,
 }
+
+
+def command(name, *args):
+    program = Path(fp8c.__file__).parent / "bin" / name
+    return subprocess.run([program, *args], capture_output=True, text=True)
 
 
 def on_meta(folder, dtype=torch.float32):
@@ -100,11 +111,10 @@ def write_compressed(folder, model, groups, ignore=("lm_head",)):
 
 
 def block_of(arguments):
-    whole = 2**20
     return {
-        "tensor": (whole, whole),
-        "channel": (1, whole),
-        "token": (1, whole),
+        "tensor": (ALL, ALL),
+        "channel": (1, ALL),
+        "token": (1, ALL),
         "group": (1, arguments.get("group_size")),
         "block": arguments.get("block_structure"),
     }[arguments["strategy"]]

@@ -1,14 +1,12 @@
 """Float8 folders under `compile`, `generate`, `Trainer` and `fp8-run`."""
 
-import json
-import subprocess
-from pathlib import Path
-
 import pytest
 import torch
 from folders import (
+    ALL,
     E4M3,
     blocky,
+    command,
     edit,
     on_meta,
     reference,
@@ -25,8 +23,6 @@ from torch import nn
 import fp8c
 from fp8c._native import runtime
 
-BIN = Path(fp8c.__file__).parent / "bin"
-ALL = 2**20
 UP = "model.layers.0.mlp.up_proj"
 LINEAR = ["Linear"]
 
@@ -181,10 +177,6 @@ def test_trainer_over_frozen_codes(folders):
     assert decibels((before - state[name]) / 0.1, narrow.get_parameter(name).grad) > 40
 
 
-def command(*args):
-    return subprocess.run([BIN / args[0], *args[1:]], capture_output=True, text=True)
-
-
 def build(tmp_path, module, x, *flags, **keywords):
     """Gives a function that runs the exported program on a folder."""
     fp8c.export(module, x, tmp_path / "m.mlir", **keywords)
@@ -214,12 +206,17 @@ def test_a_program_for_wide_weights_refuses_codes(folders, tmp_path):
     run = build(tmp_path, mlp_of(blocky()), (torch.randn(4, 256), torch.randn(4, 384)))
     failed = run(folders("deepseek"))
     assert failed.returncode == 1
-    assert "up_proj.weight' is e4m3[384, 256]" in failed.stderr and "weights=FOLDER" in failed.stderr
+    assert (
+        "up_proj.weight' is e4m3[384, 256]" in failed.stderr and "weights=FOLDER" in failed.stderr
+    )
 
 
 def group(**changes):
     weights = {"type": "float", "num_bits": 8, "strategy": "block", "block_structure": [32, 32]}
-    return {"quant_method": "compressed-tensors", "config_groups": {"g": {"weights": weights} | changes}}
+    return {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"g": {"weights": weights} | changes},
+    }
 
 
 @pytest.mark.parametrize(
