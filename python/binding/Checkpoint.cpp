@@ -167,7 +167,9 @@ void bindReading(nb::module_ &module) {
           },
           Unlocked())
       .def_prop_ro("tensors", listSaved)
-      .def("verify", &Checkpoint::verifyTensor, Unlocked());
+      .def("verify",
+           nb::overload_cast<uint32_t>(&Checkpoint::verify, nb::const_),
+           Unlocked());
 }
 
 void bindSave(nb::module_ &module) {
