@@ -35,7 +35,7 @@ public:
       ends.push_back(scheduler().submit(lanes[node.lane], after, node.work));
       end.join(ends.back());
     }
-    stream.await({context(), end});
+    stream.await({.context = context(), .time = end});
   }
 
 private:
