@@ -191,12 +191,16 @@ std::vector<Descriptor> CudnnGraph::findEngines(cudnnHandle_t handle,
   return readEngines(heuristic);
 }
 
-void CudnnGraph::compile(cudnnHandle_t handle, std::string_view what) {
+void CudnnGraph::compile(cudnnHandle_t handle, std::string_view what,
+                         const Descriptor *properties) {
   cudnnStatus_t status = CUDNN_STATUS_NOT_SUPPORTED;
-  for (const Descriptor &engine : findEngines(handle)) {
+  for (const Descriptor &engine : findEngines(handle, properties)) {
     Descriptor candidate(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-    candidate.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle)
-        .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine);
+    if (handle)
+      candidate.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle);
+    else
+      candidate.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *properties);
+    candidate.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine);
     status = cudnn().finalize(candidate.get());
     if (status != CUDNN_STATUS_SUCCESS)
       continue;

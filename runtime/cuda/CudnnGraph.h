@@ -53,8 +53,9 @@ public:
   /// `handle` or, if that is null, the one that `properties` describes.
   std::vector<Descriptor> findEngines(cudnnHandle_t handle,
                                       const Descriptor *properties = nullptr);
-  /// Takes the first engine that builds.
-  void compile(cudnnHandle_t handle, std::string_view what);
+  /// Takes the first of those engines that builds.
+  void compile(cudnnHandle_t handle, std::string_view what,
+               const Descriptor *properties = nullptr);
 
   size_t workspaceBytes() const { return workspaceSize; }
   void run(cudnnHandle_t handle, std::span<const void *const> addresses,

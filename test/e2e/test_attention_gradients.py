@@ -167,9 +167,8 @@ def test_only_programs_with_the_new_steps_need_a_new_runtime(target):
         file = program.path.read_bytes()
         root = 4 + struct.unpack_from("<I", file, 4)[0]
         fields = root - struct.unpack_from("<i", file, root)[0]
-        return struct.unpack_from("<I", file, root + struct.unpack_from("<H", file, fields + 4)[0])[
-            0
-        ]
+        first = root + struct.unpack_from("<H", file, fields + 4)[0]
+        return struct.unpack_from("<I", file, first)[0]
 
     assert version(compile_step(target, 1024)) == 2
     assert version(compile_step(target, 1024, "--plain-attention")) == 1

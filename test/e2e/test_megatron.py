@@ -105,7 +105,9 @@ def test_auto_finds_megatrons_plan(target, mesh, sequence):
     assert (
         large(g.program) == (["reduce_scatter", "all_gather"] if sequence else ["all_reduce"]) * 3
     )
-    assert g.program.report["collectives_at_load"] == g.program.report["notes"] == []
+    assert g.program.report["collectives_at_load"] == []
+    notes = g.program.report["notes"]
+    assert ["no attention in f32" in note for note in notes] == [True] * target.is_gpu
 
 
 @pytest.mark.cpu_only
