@@ -29,6 +29,8 @@ std::pair<std::string, std::string> classify(const fb::Step &step,
     return {"kernel", program.kernels()->Get(launch->kernel())->name()->str()};
   if (const auto *collective = step.action_as_Collective())
     return {"collective", nameOf(collective->kind())};
+  if (step.action_as_AttentionGradient())
+    return {"attention", "attention_gradient"};
   const char *kind = step.action_as_Matmul()      ? "matmul"
                      : step.action_as_Attention() ? "attention"
                      : step.action_as_Copy()      ? "copy"

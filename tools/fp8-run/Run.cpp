@@ -122,8 +122,7 @@ Job::Job(const fp8rt::Program &program, const Options &options)
   if (options.output.empty() && !options.save && !options.bench &&
       !options.stats && options.trace.empty())
     fail("there is nothing to do: give -o FILE, --save DIR, --bench, --stats, "
-         "--trace FILE "
-         "or --inspect");
+         "--trace FILE or --inspect");
   for (const fs::path &input : filesRead(options))
     if (std::error_code absent; fs::equivalent(options.output, input, absent))
       fail("the output would replace '{}'", input.string());

@@ -2,12 +2,10 @@
 |*
 |* A trace times the steps of every session in the process, at load and in
 |* calls, and writes them as Chrome's trace JSON, which Perfetto opens. The
-rules
-|* of fp8rt.h for errors, ownership and threads hold here too.
+|* rules of fp8rt.h for errors, ownership and threads hold here too.
 |*
 |* While one records, a call on a GPU uses no CUDA graph and returns only when
-it
-|* has finished. So the processes of a session must all trace the same calls.
+|* it has finished. So a session's processes must all trace the same calls.
 |*
 \*===----------------------------------------------------------------------===*/
 
