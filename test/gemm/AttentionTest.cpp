@@ -105,9 +105,9 @@ protected:
   /// many elements are NaN.
   size_t check(const Case &p, double relativeError = 4e-6) {
     bool isGradient = !p.resultGradient.empty();
-    Codes codes = (isGradient ? runGradient : run)(shared, p);
+    Codes codes = isGradient ? runGradient(shared, p) : run(shared, p);
     std::vector<Exact> expected =
-        (isGradient ? differentiateExactly : attendExactly)(p);
+        isGradient ? differentiateExactly(p) : attendExactly(p);
     size_t nans = 0;
     for (size_t i = 0; i < codes.size() && !HasFailure(); ++i) {
       double actual = decode(p.dtype, codes[i]);
