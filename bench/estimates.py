@@ -40,12 +40,16 @@ def make(name: str) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
         return Regression(dim, 4 * dim), {key: torch.randn(tokens, dim) for key in ("x", "target")}
     sizes = {"hidden_size": 512, "intermediate_size": 1536, "num_attention_heads": 8}
     config = AutoConfig.for_model("llama", num_hidden_layers=4, vocab_size=4096, **sizes)
-    return NextToken(AutoModelForCausalLM.from_config(config)), {"ids": torch.randint(4096, (8, 64))}
+    return NextToken(AutoModelForCausalLM.from_config(config)), {
+        "ids": torch.randint(4096, (8, 64))
+    }
 
 
 def compare(folder: Path, flags: str) -> list[str]:
     def run(*command: str | Path) -> str:
-        return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
 
     run(COMPILER, "model.mlir", "-o", "model.fp8x", "--report", "report.json", *flags.split())
     report = json.loads((folder / "report.json").read_text())

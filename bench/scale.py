@@ -80,7 +80,9 @@ def compile_step(source: Path, *flags: str) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"fp8-compile failed on {source}")
-        return Run(time.perf_counter() - start, usage.ru_maxrss * 1024, json.loads(report.read_text()))
+        return Run(
+            time.perf_counter() - start, usage.ru_maxrss * 1024, json.loads(report.read_text())
+        )
 
 
 def judge(name: str, run: Run, seconds: float, gigabytes: float) -> Iterator[Target]:

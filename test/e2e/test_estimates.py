@@ -26,7 +26,9 @@ def layers(*widths, tokens=(8192,)):
 def plan(tmp_path):
     def run(source, flags):
         outputs = ["-o", tmp_path / "model.fp8x", "--report", tmp_path / "report.json"]
-        process = command("fp8-compile", "-", "--target=sm_90", *flags.split(), *outputs, stdin=source)
+        process = command(
+            "fp8-compile", "-", "--target=sm_90", *flags.split(), *outputs, stdin=source
+        )
         return process.stderr if process.returncode else json.loads(outputs[3].read_text())
 
     return run
@@ -50,7 +52,9 @@ def test_a_sum_over_ranks_takes_its_bytes(plan, ranks, rate):
 
 def test_pieces_are_cut_where_they_gain(plan):
     source = layers(8192, 65536, 8192)
-    whole, cut = (plan(source, f"--mesh tp=8 {flag}")["estimate"] for flag in ("--overlap-pieces 1", ""))
+    whole, cut = (
+        plan(source, f"--mesh tp=8 {flag}")["estimate"] for flag in ("--overlap-pieces 1", "")
+    )
     assert cut["exposed_share"] < 0.6 and cut["seconds"] < 0.9 * whole["seconds"]
     small = plan(layers(64, 64, 64, tokens=(64,)), "--mesh tp=2")
     assert sum(each["dtype"] == "bf16" for each in small["collectives"]) == 1
@@ -60,7 +64,9 @@ def test_pieces_are_cut_where_they_gain(plan):
 def test_a_pipeline_idles_as_it_fills_and_drains(plan, count):
     source = layers(*[32768] * 5, tokens=(count, 16384))
     estimate = plan(source, f"--mesh pp=4 --microbatches {count}")["estimate"]
-    assert estimate["seconds"] / estimate["compute_seconds"] == pytest.approx(1 + 3 / count, rel=0.15)
+    assert estimate["seconds"] / estimate["compute_seconds"] == pytest.approx(
+        1 + 3 / count, rel=0.15
+    )
 
 
 def test_small_layers_are_named(plan):
@@ -76,7 +82,9 @@ def test_ranks_trade_speed_for_memory(plan):
     tight = plan(source, f"{flags} --memory {limit}")
     assert tight["peak_bytes"] <= limit
     assert tight["estimate"]["seconds"] > roomy["estimate"]["seconds"]
-    assert "found no way to fit 1000000 bytes a rank on 4 ranks" in plan(source, f"{flags} --memory 1MB")
+    assert "found no way to fit 1000000 bytes a rank on 4 ranks" in plan(
+        source, f"{flags} --memory 1MB"
+    )
 
 
 @pytest.mark.parametrize(

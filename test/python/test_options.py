@@ -93,3 +93,11 @@ def test_what_cannot_be_compiled():
         fp8c.compile(torch.nn.Sequential(fp8c.compile(torch.nn.ReLU(), recipe="none")))
     with pytest.raises(TypeError, match="microbatches.*fp8c.Trainer"):
         fp8c.compile(torch.nn.ReLU(), microbatches=2)
+
+
+def test_a_memory_limit_reaches_the_compiler():
+    module, x = torch.nn.Linear(64, 64), torch.randn(4, 64)
+    with torch.no_grad():
+        with pytest.raises(fp8c.CompileError, match="--memory allows 1000"):
+            fp8c.compile(module, memory="1KB")(x)
+        fp8c.compile(module, memory=10**6, overlap_memory=0, overlap_pieces=1)(x)

@@ -60,7 +60,9 @@ class Replicas:
                         f" and on {_shapes(call)}. Only dimension 0 of tensors may differ, and only"
                         " between dp replicas; Python values may not"
                     )
-        rows = [tuple(call[leaf][0] for call in calls[ranks.leaders]) for leaf in range(len(leaves))]
+        rows = [
+            tuple(call[leaf][0] for call in calls[ranks.leaders]) for leaf in range(len(leaves))
+        ]
         # Beside a larger batch, a single row that all have is there to be broadcast.
         least = 1 if any(count > 1 for each in rows for count in each) else -1
         shared = {index for index, each in enumerate(rows) if set(each) in ({-1}, {least})}

@@ -8,8 +8,8 @@ import torch
 from safetensors import safe_open
 
 from ..checkpoint.reading import Reader, is_checkpoint
-from ..quantized.tensor import QuantizedTensor, derive, parts_of
 from ..huggingface.folder import files_of, find_layers, widen
+from ..quantized.tensor import QuantizedTensor, derive, parts_of
 
 
 def read_tensors(

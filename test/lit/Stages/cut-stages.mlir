@@ -6,13 +6,12 @@
 
 !t = tensor<8x8xf32>
 
-// The cut follows the first block's sum, where one tensor crosses.
+// Each stage gets two layers, and one tensor crosses.
 // CHECK: fp8.stage_count = 2
-// CHECK: %[[SUM:.*]] = linalg.add
-// CHECK: %[[SENT:.*]] = fp8.handoff %[[SUM]] from 0 to 1
-// CHECK-NEXT: fp8.linear "blocks.1.up" forward %[[SENT]]
+// CHECK: %[[DOWN:.*]] = fp8.linear "blocks.0.down"
+// CHECK-NEXT: %[[SENT:.*]] = fp8.handoff %[[DOWN]] from 0 to 1
+// CHECK-NEXT: linalg.add ins(%arg0, %[[SENT]]
 // CHECK-NOT: fp8.handoff
-// CHECK: linalg.add ins(%[[SENT]],
 
 // An input needs no handoff.
 // ASKED: %[[UP:.*]] = fp8.linear "blocks.0.up"
