@@ -11,6 +11,7 @@
 #include "support/Context.h"
 #include "support/DType.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -83,24 +84,42 @@ Checkpoint::Checkpoint(const std::string &path)
       files[piece.file].pieces[name] = &piece;
 }
 
-/// Changes when a save replaces the folder.
-static auto identityOf(const std::string &path) {
-  struct stat status{};
-  stat(path.c_str(), &status);
-  return std::tuple(status.st_ino, status.st_ctim.tv_sec,
-                    status.st_ctim.tv_nsec);
-}
+namespace {
+
+/// Notices that a save replaces a folder. It holds that open, so that no later
+/// one can get its inode.
+class Watch {
+public:
+  explicit Watch(const std::string &path) : path(path) {
+    if (int number = open(path.c_str(), O_PATH | O_CLOEXEC); number >= 0)
+      held.emplace(number);
+  }
+
+  bool isReplaced() const {
+    struct stat before{}, now{};
+    if (held)
+      fstat(held->get(), &before);
+    stat(path.c_str(), &now);
+    return before.st_ino != now.st_ino;
+  }
+
+private:
+  const std::string &path;
+  std::optional<Descriptor> held;
+};
+
+} // namespace
 
 std::shared_ptr<const Checkpoint> Checkpoint::open(const std::string &path) {
-  constexpr unsigned attempts = 8;
+  constexpr unsigned attempts = 100;
   for (unsigned attempt = 1;; ++attempt) {
-    auto identity = identityOf(path);
+    Watch watch(path);
     try {
       auto checkpoint = std::make_shared<Checkpoint>(path);
       checkpoint->openFiles(0, 1);
       return checkpoint;
     } catch (const Error &error) {
-      if (attempt == attempts || identityOf(path) == identity)
+      if (attempt == attempts || !watch.isReplaced())
         throw Error("{}: {}", subjectOf(path), error.what());
     }
   }

@@ -20,6 +20,11 @@ static int openFolder(const fs::path &path) {
   return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
+/// If not, it is ours now, where the file system has locks.
+static bool isLockedByAnother(const Descriptor &folder) {
+  return flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
 static bool isListed(const fs::path &path) {
   std::error_code absent;
   return fs::exists(fs::symlink_status(path, absent));
@@ -71,8 +76,9 @@ fs::path locate(const fs::path &folder) {
                                                            : folder;
 }
 
-bool holdsCheckpoint(const fs::path &folder) {
-  for (const fs::path &entry : entriesOf(folder))
+static bool holdsCheckpoint(const fs::path &folder,
+                            std::span<const fs::path> entries) {
+  for (const fs::path &entry : entries)
     if (isShardName(entry.filename().string()))
       return true;
   std::error_code absent;
@@ -82,6 +88,10 @@ bool holdsCheckpoint(const fs::path &folder) {
   return asText(manifest.bytes())
              .substr(0, maxManifestBytes)
              .find(formatName) != std::string_view::npos;
+}
+
+bool holdsCheckpoint(const fs::path &folder) {
+  return holdsCheckpoint(folder, entriesOf(folder));
 }
 
 void checkDestination(const fs::path &folder) {
@@ -96,9 +106,12 @@ void checkDestination(const fs::path &folder) {
   struct stat ours{}, parents{};
   if (lstat(folder.c_str(), &ours) != 0 || !S_ISDIR(ours.st_mode))
     throw Error("it exists, and is not a folder");
-  std::error_code error;
-  if (!holdsCheckpoint(folder) && !fs::is_empty(folder, error))
+  if (access(folder.c_str(), R_OK | X_OK) != 0)
+    throw Error("{}", systemError());
+  if (std::vector<fs::path> entries = entriesOf(folder);
+      !entries.empty() && !holdsCheckpoint(folder, entries))
     throw Error("the folder is not empty, and holds no checkpoint");
+  std::error_code error;
   bool isMounted =
       stat(above.c_str(), &parents) == 0 && parents.st_dev != ours.st_dev;
   if (isMounted || fs::equivalent(folder, ".", error))
@@ -117,22 +130,30 @@ fs::path Draft::pathOf(const fs::path &folder, std::string_view token) {
   return beside(folder, fmt::format("saving-{}", token));
 }
 
-Draft::Draft(fs::path destination)
-    : folder(std::move(destination)), name(uniqueToken()),
-      path(pathOf(folder, name)) {
+Draft::Draft(fs::path destination) : folder(std::move(destination)) {
   if (fs::path found = locate(folder);
       found != folder && rename(found.c_str(), folder.c_str()) != 0)
     throw Error("cannot move '{}' back: {}", found.string(), systemError());
   checkDestination(folder);
   sweep();
-  within(fmt::format("cannot make '{}'", path.string()), [&] {
-    std::error_code error;
-    if (fs::create_directories(path, error); error)
-      throw Error("{}", error.message());
-    flock(opened.emplace(openFolder(path)).get(), LOCK_EX | LOCK_NB);
-    if (struct stat old{}; stat(folder.c_str(), &old) == 0)
-      fchmod(opened->get(), (old.st_mode & ALLPERMS) | S_IRWXU);
-  });
+  do {
+    name = uniqueToken();
+    path = pathOf(folder, name);
+  } while (!within(fmt::format("cannot make '{}'", path.string()),
+                   [&] { return create(); }));
+  if (struct stat old{}; stat(folder.c_str(), &old) == 0)
+    fchmod(opened->get(), (old.st_mode & ALLPERMS) | S_IRWXU);
+}
+
+/// False if another save has swept the new folder away before we could lock it.
+bool Draft::create() {
+  std::error_code error;
+  if (fs::create_directories(path, error); error)
+    throw Error("{}", error.message());
+  int number = openFolder(path);
+  if (number < 0 && errno == ENOENT)
+    return false;
+  return !isLockedByAnother(opened.emplace(number)) && isListed(path);
 }
 
 Draft::~Draft() {
@@ -144,15 +165,14 @@ Draft::~Draft() {
 void Draft::sweep() const {
   discard(previousOf(folder));
   std::string prefix = pathOf(folder, "");
+  size_t length = prefix.size() + uniqueToken().size();
   for (const fs::path &entry : entriesOf(folder.parent_path())) {
-    if (!entry.native().starts_with(prefix) ||
-        entry.native().size() != path.native().size())
+    if (!entry.native().starts_with(prefix) || entry.native().size() != length)
       continue;
     int number = openFolder(entry);
     if (number < 0)
       continue;
-    Descriptor draft(number);
-    if (flock(number, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+    if (Descriptor draft(number); !isLockedByAnother(draft))
       discard(entry);
   }
 }

@@ -49,6 +49,7 @@ public:
   void commit(std::string_view manifest);
 
 private:
+  bool create();
   void sweep() const;
   void replace() const;
   void discard(const std::filesystem::path &old) const;
