@@ -62,11 +62,12 @@ fs::path resolve(const std::string &path) {
   return error ? fs::path(path) : resolved;
 }
 
-std::vector<fs::path> filesRead(const Options &options) {
+std::vector<fs::path> filesToKeep(const Options &options) {
   std::vector<fs::path> files{options.program, options.weights, options.inputs};
   std::error_code noFolder;
   for (const std::string &folder :
-       {options.weights, options.resume.value_or("")})
+       {options.weights, options.resume.value_or(""),
+        options.save.value_or("")})
     for (const fs::path &file : fs::directory_iterator(folder, noFolder))
       if (std::string name = file.filename(); name.starts_with("model") ||
                                               name.starts_with("shard-") ||
@@ -123,7 +124,7 @@ Job::Job(const fp8rt::Program &program, const Options &options)
       !options.stats && options.trace.empty())
     fail("there is nothing to do: give -o FILE, --save DIR, --bench, --stats, "
          "--trace FILE or --inspect");
-  for (const fs::path &input : filesRead(options))
+  for (const fs::path &input : filesToKeep(options))
     if (std::error_code absent; fs::equivalent(options.output, input, absent))
       fail("the output would replace '{}'", input.string());
     else if (fs::equivalent(options.trace, input, absent))
