@@ -84,7 +84,8 @@ void checkCover(const Shape &shape, std::span<const Piece> pieces) {
 static void checkFileName(const std::string &name) {
   if (name.find_first_of(std::string_view("/\0", 2)) != std::string::npos ||
       !name.ends_with(".safetensors"))
-    throw Error("'{}' is not a safetensors file within the checkpoint's folder",
+    // Escaped, since a NUL would end the message.
+    throw Error("{:?} is not a safetensors file within the checkpoint's folder",
                 name);
 }
 
