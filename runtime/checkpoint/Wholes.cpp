@@ -30,12 +30,12 @@ static void checkNotWithin(const Checkpoint &checkpoint,
                            const std::filesystem::path &path) {
   std::filesystem::path target = resolve(path);
   std::string name = target.filename();
-  // Without a manifest, every safetensors file there counts as a shard.
-  bool counts = name == manifestName || isShardName(name) ||
-                checkpoint.manifest.version == 0 ||
-                checkpoint.manifest.files.contains(name);
-  if (counts && target.parent_path() == checkpoint.folder)
-    throw Error("it would damage the checkpoint; choose another folder");
+  // PyTorch reads every safetensors file there as a shard, and this one would
+  // be stale after the next save.
+  if ((name == manifestName || name.ends_with(".safetensors")) &&
+      target.parent_path() == checkpoint.folder)
+    throw Error("it would pass for a part of the checkpoint; choose another "
+                "folder");
 }
 
 void merge(const Checkpoint &checkpoint, const std::filesystem::path &path) {
