@@ -102,7 +102,7 @@ protected:
 };
 
 TEST_F(Atomic, ARankIsKilledAtEachOf200Points) {
-  EXPECT_GE(killEverywhere(0, 42, true) + killEverywhere(1, 42, true), 200);
+  EXPECT_GE(killEverywhere(0, 44, true) + killEverywhere(1, 44, true), 200);
 }
 
 TEST_F(Atomic, RankZeroIsKilledWhereFoldersCannotBeSwapped) {

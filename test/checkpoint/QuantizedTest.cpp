@@ -190,11 +190,6 @@ Shards firstVersionOf(unsigned rank) {
 
 TEST_F(Quantized, Version1StillOpens) {
   path = FP8_TEST_DATA "/checkpoints/version-1";
-  if (!fs::exists(path)) {
-    Options o;
-    o.metadata = "epoch 3";
-    save(2, firstVersionOf, o);
-  } // ONCE
   fp8rt::Checkpoint checkpoint(path);
   checkpoint.verify();
   EXPECT_EQ(checkpoint.describe().version, 1U);

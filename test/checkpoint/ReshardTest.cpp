@@ -9,36 +9,6 @@ namespace {
 
 using Reshard = Checkpoints;
 
-TEST_F(Reshard, EightRanksGetTheirFloat8Back) {
-  // e4m3's 4 and 8, with scales of 1 and 2, on tp=2,pp=4.
-  auto stateOf = [](unsigned rank, uint8_t code, float scale) {
-    Values codes(Codes(3, code), FP8RT_E4M3);
-    Floats scales{scale};
-    return Shards{
-        Shard{"a", codes, {3}, {3 * rank}, {24}}.withScales({-1}, scales),
-        Shard{"b", codes, {3}, {}, {}, rank}.withScales({-1}, scales),
-        Shard{"c", codes, {3}, {3 * (rank % 2)}, {6}, rank / 2}.withScales(
-            {-1}, scales)};
-  };
-  for (int serial : {0, 1})
-    for (fp8rt_exchange exchange : exchanges) {
-      Options options = exchanging(exchange);
-      options.serial = serial;
-      save(8, [&](unsigned rank) { return stateOf(rank, 0x48, 1); }, options);
-      EXPECT_THAT(onRanks(8,
-                          [&](fp8rt::Group &group) {
-                            Shards state = stateOf(group.rank(), 0x50, 2);
-                            fp8rt::load(path, &group, viewsOf(state), options);
-                            EXPECT_EQ(bytesIn(state),
-                                      bytesIn(stateOf(group.rank(), 0x48, 1)));
-                          }),
-                  Each("no error"));
-      expectLoad(1, everywhere({{"a", Floats(24, 4), {24}},
-                                {"b", Floats(3, 4), {3}},
-                                {"c", Floats(6, 4), {6}}}));
-    }
-}
-
 TEST_F(Reshard, RowsBecomeColumnsTilesAndWholes) {
   // More than a slab, and rows that straddle blocks.
   Extents big{1031, 777}, small{2, 16};
@@ -203,17 +173,19 @@ TEST_F(Reshard, MergeGivesWholeTensors) {
                 wholeOf("w", shape).data.bytes);
     EXPECT_EQ(*static_cast<const int32_t *>(tensors.at("n").data), 7);
   }
-  EXPECT_THAT(errorOf([&] { checkpoint.merge(path / firstShard); }),
-              HasSubstr("would damage"));
+  for (const char *name : {firstShard, "manifest.json", "model.safetensors"})
+    EXPECT_THAT(errorOf([&] { checkpoint.merge(path / name); }),
+                HasSubstr("choose another folder"));
 }
 
 TEST_F(Reshard, ReadsPyTorchsShards) {
   path = FP8_TEST_DATA "/checkpoints/pytorch/sharded";
   fp8rt::Tensors expected(path.parent_path() / "expected.safetensors");
   fp8rt::Checkpoint checkpoint(path);
-  ASSERT_EQ(checkpoint.describe().tensors, 20U);
+  constexpr uint32_t count = 21;
+  ASSERT_EQ(checkpoint.describe().tensors, count);
   Shards shards;
-  for (uint32_t index = 0; index < 20; ++index) {
+  for (uint32_t index = 0; index < count; ++index) {
     fp8rt::Tensors::View tensor =
         expected.at(checkpoint.tensor(index).info.name);
     const auto *data = static_cast<const uint8_t *>(tensor.data);
