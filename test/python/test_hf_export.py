@@ -37,10 +37,10 @@ def export(checkpoint, base, output, *flags, recipe="fp8_weight"):
     return command("fp8-ckpt", "export", checkpoint, *flags)
 
 
-def load(folder, **keywords):
+def load(folder, dtype=torch.float32):
     """transformers fills what it misses with random numbers, so nothing may be missing."""
     model, found = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True, **keywords
+        folder, dtype=dtype, output_loading_info=True
     )
     assert not any(found.values()), found
     return model
@@ -123,11 +123,12 @@ def test_each_recipe(recipe, format, block, is_pow2, tmp_path):
     codes = (weight * factor).clamp(-448, 448).to(E4M3).float()
     assert torch.equal(load_file(folder / "model.safetensors")[f"{UP}.weight"].float(), codes)
 
-    theirs = load(folder)
+    # compressed-tensors widens MX to bf16 only, which holds its values exactly.
+    theirs = load(folder, torch.bfloat16 if recipe == "mxfp8" else torch.float32)
     with torch.no_grad():
         theirs(token_ids(1, 4))  # compressed-tensors widens at the first call.
     assert torch.equal(theirs.get_submodule(UP).weight.float(), codes * (1 / factor))
-    assert torch.equal(theirs.lm_head.weight, model.lm_head.weight)
+    assert torch.equal(theirs.lm_head.weight, model.lm_head.weight.to(theirs.dtype))
 
     def layer_of(lm):
         return Function(lambda self, x: self.lm.get_submodule(UP)(x), lm=lm)
