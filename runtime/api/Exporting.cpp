@@ -53,7 +53,7 @@ fp8rt_status fp8rt_export_create(const char *path,
     std::vector<ModelTensor> all;
     for (const auto &each : std::span(notNull(tensors, "tensors"), count)) {
       ModelTensor &tensor = all.emplace_back(tensorOf(each.info));
-      if (each.kind > FP8RT_EXPORT_TRANSPOSED)
+      if (each.kind > FP8RT_EXPORT_UNREPLACED)
         throw Error("tensor '{}' is of an unknown kind", tensor.name);
       tensor.kind = ModelTensor::Kind(each.kind);
       tensor.tiedTo = textOf(each.tied_to);

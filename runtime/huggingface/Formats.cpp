@@ -49,6 +49,35 @@ std::vector<const ExportScheme *> schemesOf(const LayerSchemes &layers) {
   return schemes;
 }
 
+/// What the format "fp8" cannot state, or nothing.
+std::string findObstacleToFp8(const LayerSchemes &layers,
+                              std::span<const std::string> unreplaced) {
+  std::vector<const ExportScheme *> schemes = schemesOf(layers);
+  if (schemes.size() > 1)
+    return "several recipes";
+  if (!schemes.empty() && !schemes[0]->fitsFp8())
+    return "this recipe's scales";
+  for (const std::string &layer : unreplaced)
+    if (const ExportScheme *scheme = layers.at(layer); scheme && scheme->inputs)
+      return fmt::format("codes for '{}', whose scale transformers would drop "
+                         "on a GPU",
+                         layer);
+  return "";
+}
+
+/// transformers also leaves alone every layer whose name starts or ends with
+/// one of these, unless it is a pattern that ends in '$'.
+std::vector<std::string> patternsOfWide(const LayerSchemes &layers) {
+  std::vector<std::string> patterns = layersWith(nullptr, layers);
+  for (std::string &wide : patterns)
+    if (std::ranges::any_of(layers, [&](const auto &layer) {
+          return layer.second &&
+                 (layer.first.starts_with(wide) || layer.first.ends_with(wide));
+        }))
+      wide += '$';
+  return patterns;
+}
+
 Json describeFp8(const ExportScheme &scheme, const LayerSchemes &layers) {
   Json config = {{"quant_method", "fp8"},
                  {"fmt", "e4m3"},
@@ -59,8 +88,8 @@ Json describeFp8(const ExportScheme &scheme, const LayerSchemes &layers) {
   if (!scheme.inputs)
     config["dequantize"] = true;
   // The first is transformers' name, and the second vLLM's.
-  for (const char *key : {"modules_to_not_convert", "ignored_layers"})
-    config[key] = layersWith(nullptr, layers);
+  config["modules_to_not_convert"] = patternsOfWide(layers);
+  config["ignored_layers"] = layersWith(nullptr, layers);
   return config;
 }
 
@@ -129,19 +158,18 @@ const ExportScheme *findExportScheme(std::string_view recipe) {
               fmt::join(names, ", "));
 }
 
-ModelFormat chooseFormat(std::string_view name, const LayerSchemes &layers) {
-  std::vector<const ExportScheme *> schemes = schemesOf(layers);
-  bool fits = schemes.empty() || (schemes.size() == 1 && schemes[0]->fitsFp8());
-  if (name == "compressed-tensors" || (name.empty() && !fits))
+ModelFormat chooseFormat(std::string_view name, const LayerSchemes &layers,
+                         std::span<const std::string> unreplaced) {
+  std::string obstacle = findObstacleToFp8(layers, unreplaced);
+  if (name == "compressed-tensors" || (name.empty() && !obstacle.empty()))
     return ModelFormat::CompressedTensors;
   if (!name.empty() && name != "fp8")
     throw Error("unknown format '{}'; the formats are fp8 and "
                 "compressed-tensors",
                 name);
-  if (!fits)
+  if (!obstacle.empty())
     throw Error("the format fp8 cannot state {}; use compressed-tensors",
-                schemes.size() > 1 ? "several recipes"
-                                   : "this recipe's scales");
+                obstacle);
   return ModelFormat::Fp8;
 }
 

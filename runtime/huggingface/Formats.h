@@ -30,7 +30,9 @@ const ExportScheme *findExportScheme(std::string_view recipe);
 using LayerSchemes = std::map<std::string, const ExportScheme *>;
 
 /// `name` may be empty. Throws Error if that format cannot hold the layers.
-ModelFormat chooseFormat(std::string_view name, const LayerSchemes &layers);
+/// `unreplaced` are those that transformers never runs in the format "fp8".
+ModelFormat chooseFormat(std::string_view name, const LayerSchemes &layers,
+                         std::span<const std::string> unreplaced);
 
 /// What follows the name of a weight in that of its scale.
 inline const char *scaleSuffix(ModelFormat format) {

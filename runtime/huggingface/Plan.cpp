@@ -175,7 +175,15 @@ ExportPlan planExport(std::span<const ModelTensor> tensors,
     config["text_config"].erase("quantization_config");
   std::optional<fb::DType> dtype = chooseDType(options.dtype, config);
   LayerSchemes layers = chooseSchemes(tensors, options);
-  ModelFormat format = chooseFormat(options.format, layers);
+  std::vector<std::string> unreplaced;
+  for (const ModelTensor &tensor : tensors) {
+    if (tensor.kind == Kind::Unreplaced)
+      unreplaced.push_back(layerOf(tensor));
+    // Stacked experts stay wide, and transformers must be told so.
+    if (tensor.shape.size() == 3 && matchesGlob("*.experts.*", tensor.name))
+      layers.emplace(tensor.name.substr(0, tensor.name.rfind('.')), nullptr);
+  }
+  ModelFormat format = chooseFormat(options.format, layers, unreplaced);
   auto schemeOf = [&](const ModelTensor &tensor) {
     return tensor.kind == Kind::Plain ? nullptr : layers.at(layerOf(tensor));
   };

@@ -18,7 +18,7 @@ struct ExportOptions {
 
 struct ModelTensor {
   /// An Unknown one is a matrix that may be a layer's.
-  enum class Kind { Plain, Linear, Transposed, Unknown };
+  enum class Kind { Plain, Linear, Transposed, Unreplaced, Unknown };
 
   std::string name;
   fb::DType dtype;

@@ -67,7 +67,13 @@ Kind guessKind(const ModelTensor &tensor, const Json &config) {
   if (isAmong(module, "c_*, q_attn") &&
       isAmong(textAt(config, "/model_type"), modelsWithConv1D))
     return Kind::Transposed;
-  return isAmong(module, linearLayers) ? Kind::Linear : Kind::Unknown;
+  if (!isAmong(module, linearLayers))
+    return Kind::Unknown;
+  // Falcon's layers are a subclass, and T5's kin keep `wo` in f32.
+  bool isUnreplaced =
+      (textAt(config, "/model_type") == "falcon" && tensor.name != headName) ||
+      (module == "wo" && isAmong(textAt(config, "/model_type"), "*t5, udop"));
+  return isUnreplaced ? Kind::Unreplaced : Kind::Linear;
 }
 
 /// A tensor of the export, with its name where it is read from.
@@ -91,8 +97,10 @@ TensorSet readBase(const fs::path &base) {
   return TensorSet();
 }
 
-/// Old files call a norm's weight and bias gamma and beta.
-std::string modernized(std::string name) {
+/// The name that transformers' modules now have for a tensor of older files.
+std::string modernized(std::string name, const Json &config) {
+  if (name == "embed_out.weight" && textAt(config, "/model_type") == "gpt_neox")
+    return headName;
   for (auto [old, now] : {std::pair("Norm.gamma", "Norm.weight"),
                           std::pair("Norm.beta", "Norm.bias")})
     if (std::string_view suffix = old; name.ends_with(suffix))
@@ -157,11 +165,13 @@ Origins merge(const Origins &saved, const Origins &inBase, const Json &config,
   if (inBase.empty())
     return saved;
   Origins all = prefixed(findPrefix(saved, inBase, config), inBase);
+  // If it is not tied, the base's head has another name, and would be stale.
+  bool mayLackHead = config.value("tie_word_embeddings", Json()) != false;
   for (const auto &[name, origin] :
        prefixed(findPrefix(all, saved, config), saved)) {
     const ModelTensor &tensor = origin.tensor;
     auto old = all.find(name);
-    if (old == all.end() && name != headName)
+    if (old == all.end() && (name != headName || !mayLackHead))
       throw Error(
           "the checkpoint has '{}', which the model in '{}' lacks; "
           "drop it, or if the model has gained it, give a base with only "
@@ -223,8 +233,10 @@ void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
   Json config = readModelConfig(options.base);
   TensorSet base = readBase(options.base);
   Origins fromCheckpoint, fromBase;
-  for (const ModelTensor &tensor : saved)
-    fromCheckpoint[tensor.name] = {tensor, &tensor};
+  for (const ModelTensor &tensor : saved) {
+    std::string name = modernized(tensor.name, config);
+    fromCheckpoint[name] = {{name, tensor.dtype, tensor.shape}, &tensor};
+  }
   if (fromCheckpoint.empty())
     throw Error("the checkpoint holds no weights");
   for (const auto &[stored, tensor] : base.all()) {
@@ -232,7 +244,7 @@ void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
       throw Error("'{}' holds '{}' as codes; give a base with wide weights, or "
                   "with only config and tokenizer",
                   options.base.string(), stored);
-    std::string name = modernized(stored);
+    std::string name = modernized(stored, config);
     fromBase[name] = {{name, tensor.dtype, tensor.shape}, nullptr, &tensor};
   }
   Origins all = merge(unwrapped(fromCheckpoint, fromBase, config), fromBase,

@@ -13,6 +13,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 from .._native import runtime, to_dlpack
 from .._options import DTYPES, Options
@@ -20,7 +21,7 @@ from .._program import DTYPE_NAMES
 from ..quantized import QuantizedTensor
 from .folder import find_layers
 
-_PLAIN, _LINEAR, _TRANSPOSED = range(3)  # fp8rt_export_kind
+_PLAIN, _LINEAR, _TRANSPOSED, _UNREPLACED = range(4)  # fp8rt_export_kind
 _TOKENIZERS = "tokenizer*", "vocab.*", "*.model"
 
 
@@ -79,12 +80,17 @@ class Export:
             writer.finish()
 
     def _announce(self, name: str) -> tuple[str, str, Sequence[int], int, str | None]:
+        tensor = self.tensors[self.ties.get(name, name)]
+        return name, DTYPE_NAMES[tensor.dtype], tensor.shape, self._kind(name), self.ties.get(name)
+
+    def _kind(self, name: str) -> int:
         path, _, attribute = name.rpartition(".")
         owner = self.model.get_submodule(path) if attribute == "weight" else None
-        kind = _LINEAR if isinstance(owner, torch.nn.Linear) else _PLAIN
-        kind = _TRANSPOSED if isinstance(owner, Conv1D) else kind
-        tensor = self.tensors[self.ties.get(name, name)]
-        return name, DTYPE_NAMES[tensor.dtype], tensor.shape, kind, self.ties.get(name)
+        if not isinstance(owner, torch.nn.Linear):
+            return _TRANSPOSED if isinstance(owner, Conv1D) else _PLAIN
+        kept = list(self.model._keep_in_fp32_modules or ())
+        is_replaced = type(owner) is torch.nn.Linear and should_convert_module(path, kept)
+        return _LINEAR if is_replaced else _UNREPLACED
 
     def _within_model(self, globs: str) -> str:
         return ",".join(each.removeprefix(self.prefix) for each in globs.split(","))

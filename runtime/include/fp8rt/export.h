@@ -43,7 +43,10 @@ typedef enum fp8rt_export_kind {
   /** A linear layer's weight, [out, in]. */
   FP8RT_EXPORT_LINEAR,
   /** The same as [in, out], as in GPT-2's Conv1D. */
-  FP8RT_EXPORT_TRANSPOSED
+  FP8RT_EXPORT_TRANSPOSED,
+  /** [out, in], of a layer that transformers does not replace with its float8
+   * one: a subclass of nn.Linear, or one that the model keeps in f32. */
+  FP8RT_EXPORT_UNREPLACED
 } fp8rt_export_kind;
 
 typedef struct fp8rt_export_tensor {
