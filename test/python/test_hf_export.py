@@ -2,19 +2,24 @@
 
 import json
 import math
+import re
+import resource
 import shutil
 
+import numpy
 import pytest
 import torch
 import transformers
-from folders import ALL, E4M3, amax, blocky, command, on_meta, spread, write_deepseek
+from folders import ALL, E4M3, amax, blocky, command, edit, on_meta, spread, write_deepseek
 from importing import Function
 from models import MLP, VOCABULARY, decibels, tiny, token_ids
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
+from transformers.quantizers import AutoHfQuantizer
 
 import fp8c
+from fp8c._native import runtime
 
 UP = "model.layers.0.mlp.up_proj"
 
@@ -151,6 +156,76 @@ def test_short_blocks_are_refused(saved, tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
+def exports_of(model, tmp_path, recipe, skip=""):
+    """By both ways, after all weights have moved away from the base's."""
+    model = write_base(tmp_path / "base", model)
+    with torch.no_grad():
+        for each in model.parameters():
+            each.add_(torch.randn_like(each), alpha=0.1)
+    trainer = trainer_of(model)
+    trainer.export_hf(tmp_path / "trainer", recipe=recipe, skip=skip or None)
+    trainer.save(tmp_path / "saved")
+    folders = tmp_path / "saved", tmp_path / "base", tmp_path / "command"
+    done = export(*folders, "--skip", skip, recipe=recipe)
+    assert done.returncode == 0, done.stderr
+    assert_equal_tensors(tmp_path / "trainer", tmp_path / "command")
+    return model, [tmp_path / "trainer", tmp_path / "command"]
+
+
+def small(family, auto=transformers.AutoModelForCausalLM, **settings):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, vocab_size=VOCABULARY, **sizes | settings)
+    return auto.from_config(config)
+
+
+def scales_on_a_gpu(folder, model):
+    """Those that transformers takes there. On a CPU it widens every layer of the format fp8."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    with torch.device("meta"):
+        empty = type(model)(config)
+    AutoHfQuantizer.from_config(config.quantization_config).preprocess_model(empty)
+    return {name: each.shape for name, each in empty.state_dict().items() if "_scale" in name}
+
+
+def test_a_head_that_files_call_by_another_name(tmp_path):
+    model, folders = exports_of(small("gpt_neox", intermediate_size=64), tmp_path, "none")
+    assert "embed_out.weight" in load_file(tmp_path / "base" / "model.safetensors")
+    assert torch.equal(load(folders[1]).lm_head.weight, model.lm_head.weight)
+
+    renamed = {"embed_out.weight": None, "output.weight": model.lm_head.weight.detach()}
+    edit(tmp_path / "base", renamed)
+    failed = export(tmp_path / "saved", tmp_path / "base", tmp_path / "other", recipe="none")
+    assert failed.returncode == 1 and "has 'lm_head.weight', which the model in" in failed.stderr
+
+
+def test_a_skipped_name_that_ends_another(tmp_path):
+    model = small("distilbert", transformers.AutoModelForSequenceClassification, hidden_dim=64)
+    for folder in exports_of(model, tmp_path, "tensorwise", skip="classifier")[1]:
+        stored = load_file(folder / "model.safetensors")
+        scales = {name: each.shape for name, each in stored.items() if "_scale" in name}
+        assert "pre_classifier.weight_scale_inv" in scales
+        assert scales_on_a_gpu(folder, model) == scales
+
+
+def test_stacked_experts_stay_wide(tmp_path):
+    model = small("mixtral", intermediate_size=64, num_key_value_heads=2)
+    trainer_of(write_base(tmp_path / "base", model)).export_hf(tmp_path / "export")
+    stored = load_file(tmp_path / "export" / "model.safetensors")
+    scales = {name: each.shape for name, each in stored.items() if "_scale" in name}
+    assert scales and scales_on_a_gpu(tmp_path / "export", model) == scales
+
+
+@pytest.mark.parametrize("family", ["falcon", "t5"])
+def test_layers_that_the_format_fp8_does_not_reach(family, tmp_path):
+    auto = transformers.AutoModelForTextEncoding if family == "t5" else transformers.AutoModel
+    model, folders = exports_of(small(family, auto), tmp_path, "tensorwise")
+    for folder in folders:
+        config = json.loads((folder / "config.json").read_text())
+        assert config["quantization_config"]["quant_method"] == "compressed-tensors"
+    with pytest.raises(RuntimeError, match="whose scale transformers would drop"):
+        trainer_of(model).export_hf(tmp_path / "other", format="fp8")
+
+
 def test_a_wide_head_stays_tied(tmp_path):
     model = write_base(tmp_path / "base", tiny("qwen2"))
     trainer = trainer_of(model, skip="lm_head")
@@ -230,6 +305,38 @@ def test_a_failure_leaves_the_old_export(tensors, flags, message, saved, tmp_pat
     failed = export(checkpoint, base, folder, *flags)
     assert failed.returncode == 1 and message in failed.stderr
     assert (contents(folder), set(tmp_path.iterdir())) == before
+
+
+def test_a_full_disk_leaves_the_old_export(saved, tmp_path):
+    _, checkpoint, base = saved
+    folder = tmp_path / "export"
+    assert export(checkpoint, base, folder).returncode == 0
+    before = contents(folder), set(tmp_path.iterdir())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+        failed = export(checkpoint, base, folder, recipe="none")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert failed.returncode == 1 and re.search("tensor '.*File too large", failed.stderr)
+    assert (contents(folder), set(tmp_path.iterdir())) == before
+
+
+def test_the_writer_takes_what_was_announced(saved, tmp_path):
+    """As through the C API."""
+    before, ones = set(tmp_path.iterdir()), numpy.ones(2, "f")
+    tensors = [(name, "f32", [2], 0, None) for name in "ab"]
+    writer = runtime.Export(tmp_path / "export", tensors, base=saved[2], recipe="none")
+    writer.write("a", ones)
+    for name in "a", "c":
+        with pytest.raises(RuntimeError, match=f"'{name}': it was not announced.*written already"):
+            writer.write(name, ones)
+    with pytest.raises(RuntimeError, match=r"'b': it is f32\[1\], but was announced as f32\[2\]"):
+        writer.write("b", ones[:1])
+    with pytest.raises(RuntimeError, match="'b' has not been written"):
+        writer.finish()
+    writer.close()
+    assert set(tmp_path.iterdir()) == before
 
 
 def test_only_an_export_is_replaced(saved, tmp_path):

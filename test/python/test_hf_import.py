@@ -1,5 +1,8 @@
 """Float8 folders under `compile`, `generate`, `Trainer` and `fp8-run`."""
 
+import shutil
+
+import numpy
 import pytest
 import torch
 from folders import (
@@ -23,7 +26,7 @@ from torch import nn
 import fp8c
 from fp8c._native import runtime
 
-UP = "model.layers.0.mlp.up_proj"
+UP, DOWN = "model.layers.0.mlp.up_proj", "model.layers.0.mlp.down_proj"
 LINEAR = ["Linear"]
 
 # For each: the writer, the weights' block, and what becomes of activations.
@@ -93,17 +96,30 @@ def test_activations_are_quantized_as_the_folder_says(scheme, folders, target):
     assert not [each for each in fast.report()["notes"] if "widened" in each and scheme != "mx"]
 
 
-@pytest.mark.parametrize("scheme", ["tensor", "channel", "block", "deepseek"])
-def test_codes_and_scales_arrive_bit_for_bit(scheme, folders, target):
-    """Times the identity, a layer gives each code times its scale, rounded once."""
-    folder = folders(scheme)
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_codes_and_scales_arrive_bit_for_bit(scheme, folders, target, tmp_path):
+    """Times the identity, a layer gives each code times its scale; a code of 1 shows the scale."""
+    folder, block = shutil.copytree(folders(scheme), tmp_path / "folder"), SCHEMES[scheme][1]
+    state, corners = load_file(folder / "model.safetensors"), numpy.s_[:: block[0], :: block[1]]
+    stored = []
+    for layer in UP, DOWN:
+        # Any code but NaN and -0, which a sum loses.
+        codes = torch.randint(256, state[f"{layer}.weight"].shape, dtype=torch.uint8)
+        codes[(codes % 128 == 127) | (codes == 128)] = 0
+        codes[corners] = torch.ones(()).to(E4M3).view(torch.uint8)
+        name = next(each for each in state if each.startswith(f"{layer}.weight_scale"))
+        edit(folder, {f"{layer}.weight": codes.view(E4M3)})
+        stored.append((codes, spread(state[name], codes.shape, block)))
+
     plan = {"*.up_proj": "colwise", "*.down_proj": "rowwise"}
     options = {"mesh": {"tp": 2}, "plan": plan, "target": target, "recipe": "none"}
     fast = fp8c.compile(mlp_of(on_meta(folder)), weights=folder, **options)
-    mlp = reference(folder, SCHEMES[scheme][1]).model.layers[0].mlp
     with torch.no_grad():
-        up, down = fast(torch.eye(256), torch.eye(384))
-    assert torch.equal(up.T, mlp.up_proj.weight) and torch.equal(down.T, mlp.down_proj.weight)
+        results = fast(torch.eye(256), torch.eye(384))
+    for result, (codes, scales) in zip(results, stored, strict=True):
+        assert torch.equal(result.T[corners], scales[corners])
+        assert torch.equal((result.T / scales).to(E4M3).view(torch.uint8), codes)
+        assert torch.equal(result.T, codes.view(E4M3).float() * scales)
 
 
 def test_a_whole_model_on_a_mesh(folders, target):
@@ -142,13 +158,12 @@ def test_groups_and_recipes_by_layer(tmp_path):
     groups = {"FP8": ["re:.*down_proj"], "FP8_DYNAMIC": LINEAR}
     folder = write_compressed(tmp_path, tiny("llama"), groups)
     state = load_file(folder / "model.safetensors")
-    down = "model.layers.0.mlp.down_proj"
     x, y = torch.randn(4, 72), torch.randn(4, 80)
     fast = fp8c.compile(mlp_of(on_meta(folder)), weights=folder, recipe={"*.up_proj": "none"})
     with torch.no_grad():
         results = fast(x, y)
-    inputs = x, rounded(y, scale=state[f"{down}.input_scale"])
-    for name, ours, each in zip([UP, down], results, inputs, strict=True):
+    inputs = x, rounded(y, scale=state[f"{DOWN}.input_scale"])
+    for name, ours, each in zip([UP, DOWN], results, inputs, strict=True):
         weight = state[f"{name}.weight"].float() * state[f"{name}.weight_scale"]
         assert decibels(ours, each @ weight.T) > 120
 
