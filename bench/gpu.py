@@ -1,4 +1,4 @@
-"""Times casts against a copy, and a SwiGLU block against PyTorch and torchao, on a GPU.
+"""Times casts against a copy, and attention and a SwiGLU block against peers, on a GPU.
 
 Run it as: scripts/gpu-check --only bench
 """
@@ -32,6 +32,14 @@ from torch import Tensor
 # A block in float8 is about 24 dB from f32, and one with 4-bit weights 17 dB. The time of a wrong
 # result does not count.
 LEAST_DECIBELS, LEAST_DECIBELS_OF_4_BITS = 20, 14
+# Two sound attentions in bf16 are each some 45 dB from the exact one.
+LEAST_DECIBELS_OF_ATTENTION = 35
+
+
+def require_decibels(name: str, actual: Tensor, expected: Tensor, least: float) -> None:
+    decibels = 20 * (expected.norm() / (actual - expected).norm()).log10()
+    if not decibels >= least:
+        raise ValueError(f"{name} is {decibels:.1f} dB from PyTorch's")
 
 
 @dataclass
@@ -96,6 +104,20 @@ class Bench:
             with self.attempt(name := f"{cast.name} cast"):
                 self.seconds[name] = self.time_cast(cast, x)
 
+    def time_attention(self) -> None:
+        """Causal, forward and backward. No test has a sequence this long."""
+        tokens, heads, key_heads, depth = self.sizes.attention.values()
+        counts = {"q": heads, "k": key_heads, "v": key_heads, "g": heads}
+        inputs = {name: self.random(1, tokens, count, depth) for name, count in counts.items()}
+        with self.attempt(name := f"attention, {peers.BF16}"):
+            self.seconds[name] = self.time_peer(lambda: peers.attend(**inputs)[0])
+        with self.attempt(name := "attention, fp8c"):
+            seconds, outputs = self.time_ours("attention", self.save("inputs", inputs))
+            for index, expected in enumerate(peers.attend(**inputs)):
+                key = f"out{index}"
+                require_decibels(key, outputs[key], expected.float(), LEAST_DECIBELS_OF_ATTENTION)
+            self.seconds[name] = seconds
+
     def time_block(self, tokens: int, contenders: list[str]) -> None:
         """A contender is a peer, or one of our recipes."""
         up, down = (self.sizes.hidden, self.sizes.dim), (self.sizes.dim, self.sizes.hidden)
@@ -114,10 +136,8 @@ class Bench:
                 else:
                     call = peers.prepare(contender, weights, x)
                     seconds, y = self.time_peer(call), call()
-                decibels = 20 * (expected.norm() / (y - expected).norm()).log10()
                 least = LEAST_DECIBELS_OF_4_BITS if contender == "int4_weight" else LEAST_DECIBELS
-                if not decibels >= least:
-                    raise ValueError(f"the result is {decibels:.1f} dB from f32's")
+                require_decibels("the result", y, expected, least)
                 self.seconds[name] = seconds
 
     def print_target(
@@ -171,6 +191,7 @@ def main() -> None:
             for tokens, recipes in sizes.blocks.items():
                 bench.time_block(tokens, [*recipes, peers.BF16, peers.BF16_GRAPHS])
             bench.time_casts()
+            bench.time_attention()
             bench.time_block(sizes.many_tokens, [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING])
         finally:
             bench.print_targets()

@@ -1,4 +1,4 @@
-"""PyTorch's and torchao's ways to run a SwiGLU block, timed as fp8-run --bench times a call."""
+"""PyTorch's and torchao's SwiGLU block and attention, timed as fp8-run --bench times a call."""
 
 import contextlib
 import statistics
@@ -75,6 +75,16 @@ def prepare(peer: str, weights: dict[str, Tensor], x: Tensor) -> Call:
         return y
 
     return as_graph(call) if peer == BF16_GRAPHS and x.is_cuda else call
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> list[Tensor]:
+    """Causal attention, and its three gradients given `g`. Tokens come before heads."""
+    with torch.enable_grad():
+        leaves = [x.detach().requires_grad_() for x in (q, k, v)]
+        q, k, v = (x.transpose(1, 2) for x in leaves)
+        y = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        y = y.transpose(1, 2)
+        return [y.detach(), *torch.autograd.grad(y, leaves, g)]
 
 
 def median_seconds(call: Call, budget_seconds: float) -> float:

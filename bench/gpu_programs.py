@@ -28,6 +28,19 @@ func.func @main(%x: !x {fp8.input = "x"}, %given: !s {fp8.input = "scales"}) -> 
 }
 """)
 
+ATTENTION = Template("""\
+!q = tensor<1x${tokens}x${heads}x${depth}xbf16>
+!k = tensor<1x${tokens}x${key_heads}x${depth}xbf16>
+
+func.func @main(%q: !q {fp8.input = "q"}, %k: !k {fp8.input = "k"}, %v: !k {fp8.input = "v"},
+                %g: !q {fp8.input = "g"}) -> (!q, !q, !k, !k) {
+  %y = fp8.attention %q, %k, %v {scale = $scale : f32, causal} : (!q, !k, !k) -> !q
+  %d:3 = fp8.attention_grad %g of %q, %k, %v {scale = $scale : f32, causal}
+      : (!q, !k, !k, !q) -> (!q, !k, !k)
+  return %y, %d#0, %d#1, %d#2 : !q, !q, !k, !k
+}
+""")
+
 
 @dataclass(frozen=True)
 class Cast:
@@ -81,8 +94,15 @@ class Sizes:
             1: WEIGHT_RECIPES,
         }
 
+    @property
+    def attention(self) -> dict[str, int]:
+        """At full size, the heads are those of Llama 3 8B."""
+        heads = max(self.dim // 128, 4)
+        depth = self.dim // heads
+        return {"tokens": self.many_tokens, "heads": heads, "key_heads": heads // 4, "depth": depth}
+
     def folder(self, programs: Path, program: str) -> Path:
-        """Of a cast by its name, or of a block as RECIPE-TOKENS."""
+        """Of a cast or attention by its name, or of a block as RECIPE-TOKENS."""
         return programs / f"bench-{self.name}-{program}"
 
 
@@ -94,6 +114,8 @@ TINY = Sizes("tiny", 64, 128, many_tokens=48, few_tokens=16, cast_rows=64)
 def compile_programs(build: Path, programs: Path, target: str, sizes: Sizes) -> None:
     swiglu_mlir = runpy.run_path(str(ROOT / "examples" / "swiglu.py"))["swiglu_mlir"]
     jobs = [(cast.name, cast.mlir(sizes.cast_rows, sizes.hidden), "none") for cast in CASTS]
+    scale = sizes.attention["depth"] ** -0.5
+    jobs.append(("attention", ATTENTION.substitute(sizes.attention, scale=scale), "none"))
     for tokens, recipes in sizes.blocks.items():
         source = swiglu_mlir(tokens, sizes.dim, sizes.hidden, "bf16")
         jobs += [(f"{recipe}-{tokens}", source, recipe) for recipe in recipes]
