@@ -35,11 +35,18 @@ set_tests_properties(cuda-test PROPERTIES TIMEOUT 300)
 file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cudnn/lib)
 find_path(FP8_REAL_CUDNN libcudnn.so.9 PATHS ${cuda_root}/lib64 ${wheels} NO_DEFAULT_PATH)
 if(FP8_REAL_CUDNN)
+  set(idle ${CMAKE_CURRENT_BINARY_DIR}/idle)
+  add_library(cuda-test-idle-driver MODULE IdleDriver.cpp)
+  set_target_properties(cuda-test-idle-driver PROPERTIES
+    PREFIX "" OUTPUT_NAME libcuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${idle}
+    CXX_VISIBILITY_PRESET default)
+  # NVRTC lies beside a toolkit's cuDNN, and in another of PyTorch's packages.
+  set(libraries ${idle}:${FP8_REAL_CUDNN}:${FP8_REAL_CUDNN}/../../cu13/lib)
   fp8_add_gtest(real-cudnn-test
     SOURCES RealCudnnTest.cpp
     LIBRARIES fp8rt-cuda fp8-cuda-headers
-    ENVIRONMENT FP8RT_CUDA_LIBRARIES=${FP8_REAL_CUDNN} ${FP8_SIMULATOR_ENVIRONMENT})
-  add_dependencies(real-cudnn-test fp8-simulator)
+    ENVIRONMENT FP8RT_CUDA_LIBRARIES=${FP8_REAL_CUDNN} LD_LIBRARY_PATH=${libraries})
+  add_dependencies(real-cudnn-test cuda-test-idle-driver)
 else()
   message(WARNING "No libcudnn.so.9, so real-cudnn-test is left out")
 endif()
