@@ -31,8 +31,9 @@ std::string findObstacle(Op op, int64_t mostDepth) {
     return "cuDNN cannot tell when a mask of floats hides every key";
   if (op.getWindow() && queries > keys)
     return "cuDNN has no window for more queries than keys";
-  if (queries == 1 && keys == 1)
-    return "cuDNN wants more than one query or key";
+  // Some such steps would run, but their scores are as few as their queries.
+  if (keys == 1)
+    return "cuDNN wants more than one key";
   return "";
 }
 

@@ -90,6 +90,12 @@ def test_more_queries_than_keys(target):
     assert program.report["notes"] == []
 
 
+def test_a_sequence_of_several_tiles(target):
+    cases = {"a": {"causal": True}, "b": {"causal": True, "window": 140, "mask": left_padding(300)}}
+    program, _ = run_cases(target, heads(300, 300, 2, 1, torch.bfloat16), cases)
+    assert program.report["matmuls"] == 0
+
+
 def shaped(queries=17, keys=20, depth=16, dtype=torch.bfloat16):
     # Scores keep a deviation of 1 at any depth.
     q, k, v = (torch.randn(1, tokens, 2, depth) for tokens in (queries, keys, keys))
@@ -113,6 +119,19 @@ def test_what_cudnn_refuses_is_plain_and_noted(target, reason, shape, case):
     notes = [note for note in program.report["notes"] if "holds every score" in note]
     assert len(notes) == (2 if target.is_gpu else 0)
     assert all(reason in note for note in notes[:1])
+
+
+@pytest.mark.every_arch
+def test_a_single_key_takes_the_whole_weight(target):
+    """On sm_89, cuDNN has no gradient for one key under a mask."""
+    g, tensors = Graph(), shaped(keys=1)
+    seed = torch.randn_like(tensors[0])
+    operands = [g.input(name, x) for name, x in zip("qkv", tensors, strict=True)]
+    mask = torch.ones(1, 1, 1, 1, dtype=torch.bool)
+    out = g.run(target, **differentiate(g, "", operands, g.input("seed", seed), mask))
+    assert torch.equal(out["y"], tensors[2].expand_as(seed))
+    assert not out["q"].any() and not out["k"].any()
+    assert decibels(out["v"], seed.double().sum(1, keepdim=True)) > LIMITS[seed.dtype][1]
 
 
 @pytest.mark.gpu_only

@@ -10,7 +10,7 @@
 !bias = tensor<1x6x4x5xbf16>
 !one = tensor<1x1x1x8xf16>
 
-// GPU: lone: cuDNN wants more than one query or key, so attention holds every score in memory
+// GPU: lone: cuDNN wants more than one key, so attention holds every score in memory
 // CPU-NOT: cuDNN
 // CHECK: learned: its mask is trained, so attention's gradient holds every score in memory
 

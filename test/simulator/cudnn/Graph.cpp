@@ -244,6 +244,9 @@ void Graph::requireEngine(const Chip &chip) const {
           unsupported, "a window needs as many keys as queries");
   require(!isBackward || queries > 1 || keys > 1, unsupported,
           "the backward pass needs more than one query or key");
+  require(!isBackward || keys > 1 || chip.capability != 89 ||
+              names.find(" add sub ") == std::string::npos,
+          unsupported, "the backward pass takes no bias for one key on sm_89");
 
   for (const auto &[id, tensor] : tensors) {
     if (tensor.isVirtual || tensor.isByValue)
