@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from models import MLP, agrees
+from safetensors.torch import load_file
 from saving import alter, bits, largest_shard
 
 import fp8c
@@ -118,6 +119,15 @@ def test_pytorch_reads_ours_and_we_read_its(path, tmp_path):
     assert bits(checkpoint.read(tmp_path / "theirs")) == bits({"w": w})
 
 
+def test_shards_that_two_of_pytorchs_ranks_wrote():
+    folder = Path(__file__).parents[1] / "data" / "checkpoints" / "pytorch"
+    expected = load_file(folder / "expected.safetensors")
+    assert bits(checkpoint.read(folder / "sharded")) == bits(expected)
+    across = torch.empty(3, 11, dtype=torch.float8_e4m3fn)
+    checkpoint.load({"e4m3fn.uneven1": Shard(across, [2, 0], [8, 11])}, folder / "sharded")
+    assert bits(across) == bits(expected["e4m3fn.uneven1"][2:5])
+
+
 @pytest.mark.parametrize("fault", ["altered", "cut", "missing", "shape", "tensor", "value"])
 def test_a_failed_load_changes_nothing(path, fault):
     checkpoint.save({"a": torch.randn(9), "epoch": 1, "z": torch.randn(9)}, path)
@@ -204,6 +214,9 @@ def test_refused_loads(path):
         checkpoint.load({"a": torch.ones(2).expand(2, 2)}, path)
     with pytest.raises(RuntimeError, match="'a'"):
         checkpoint.load({"a": fp8c.quantize(torch.ones(2, 2), "e4m3")}, path)
+    checkpoint.save({"adam": {"state": {0: torch.ones(2)}}}, path)
+    with pytest.raises(RuntimeError, match="has the tensor 'adam.state.0', but .*'adam' holds no"):
+        checkpoint.load({"adam": {"state": {}}}, path)
     with pytest.raises(RuntimeError, match="step 6"):
         checkpoint.load({}, path.with_name("step 6"))
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._native import runtime
 from .reading import Reader
 
 _PREFIX = "fp8c.values."
@@ -63,8 +64,19 @@ def find(reader: Reader, names: Collection[str], rank: int, *, strict: bool) -> 
         theirs = unpack(reader, saver)
         found = {name: theirs[name] for name in names if name in theirs} | found
     if strict and (missing := [name for name in names if name not in found]):
-        raise reader.lacks("value", missing[0])
+        raise _explain_missing(reader, missing[0])
     return found
+
+
+def _explain_missing(reader: Reader, name: str) -> runtime.Error:
+    """The usual cause is an optimizer that has yet to take a step."""
+    for each in reader.tensors:
+        if each == name or each.startswith(f"{name}."):
+            return runtime.Error(
+                f"the checkpoint {reader.path} has the tensor '{each}', but the state's '{name}'"
+                " holds no tensor to fill. Make one, or use fp8c.checkpoint.read"
+            )
+    return reader.lacks("value", name)
 
 
 def _encode(value: Any) -> bytes:
