@@ -8,6 +8,8 @@
 #include "support/Context.h"
 #include "support/DType.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 namespace fp8::rt::checkpoint {
@@ -17,6 +19,13 @@ static void evictUpTo(const MappedFile &file, Bytes some) {
   size_t behind =
       std::min<size_t>(some.data() - file.bytes().data(), slabBytes);
   file.evict({some.data() - behind, some.size() + behind});
+}
+
+/// Lets a page fault read whole huge pages, in place of the device's window,
+/// which is often 128 KB. They are also quicker to map.
+static void readAhead(const MappedFile &file) {
+  Bytes all = file.bytes();
+  madvise(const_cast<std::byte *>(all.data()), all.size(), MADV_HUGEPAGE);
 }
 
 void Reader::expect(const std::string &name, const Box &box) {
@@ -67,7 +76,7 @@ void Reader::checkBlocks(const Needed &needed, size_t begin, size_t end) {
 
 uint64_t Reader::check() const {
   std::vector<Task> tasks;
-  uint64_t bytes = 0;
+  std::map<const MappedFile *, uint64_t> bytesIn;
   for (const auto &[address, needed] : needs) {
     auto runs = needed.runs;
     std::ranges::sort(runs);
@@ -80,8 +89,14 @@ uint64_t Reader::check() const {
                          [&needed, begin, reached] {
                            checkBlocks(needed, begin, reached);
                          }});
-        bytes += tasks.back().bytes;
+        bytesIn[needed.stored.file] += tasks.back().bytes;
       }
+  }
+  uint64_t bytes = 0;
+  for (auto [file, count] : bytesIn) {
+    if (count >= slabBytes)
+      readAhead(*file);
+    bytes += count;
   }
   runTasks(tasks);
   return bytes;
