@@ -141,18 +141,20 @@ def test_a_tied_bf16_model_keeps_its_master_weights(path, tmp_path):
 
 
 class Adapted(MLP):
-    """It has a frozen layer, and buffers that steps change."""
+    """It has a frozen layer, and buffers and an attribute that steps change."""
 
     def __init__(self):
         super().__init__()
         self.up.requires_grad_(False)
         self.register_buffer("mean", torch.randn(16))
         self.register_buffer("calls", torch.zeros((), device="cpu"), persistent=False)
+        self.gain = torch.ones((), device="cpu")
 
     def forward(self, x):
         if self.training:
             self.mean.copy_(0.5 * self.mean + x.mean(0))
             self.calls.add_(1)
+            self.gain.mul_(0.75)
         return super().forward(x - self.mean) / (1 + self.calls)
 
 

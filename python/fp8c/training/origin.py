@@ -12,6 +12,12 @@ import torch
 from .. import _weights
 from .._native import runtime
 from ..checkpoint.reading import Reader
+from ..importer.sources import Kind, find_held_tensors
+
+
+def transients_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Non-persistent buffers and tensor attributes. A program that only reads one has its value."""
+    return {x.paths[0]: x.tensor for x in find_held_tensors(module) if x.kind is Kind.CONSTANT}
 
 
 class Origin:
@@ -28,7 +34,7 @@ class Origin:
         self._exchange, self._module, self._small, self._large = exchange, module, small, large
         self._watches = {
             name: (each, _weights.Values([each]))
-            for name, each in (*module.named_parameters(), *module.named_buffers())
+            for name, each in (_weights.stored_wholes(module) | transients_of(module)).items()
             if name in small or name in large
         }
 

@@ -17,7 +17,7 @@ from . import optimizers
 from .checksums import checksum
 from .files import read_whole
 from .history import History
-from .origin import Origin
+from .origin import Origin, transients_of
 from .programs import Programs
 from .saving import EXTRA, RANDOM, RUN, generators, paths_of
 
@@ -39,6 +39,7 @@ def resume(
         trained = optimizers.groups_of(optimizer, module)
         weights = _match_weights(reader, module, trained, run)
         moments = _match_moments(reader, module, trained)
+        weights |= _match_transients(reader, module)
         small = _read_small(reader, module, weights, options)
         steps = int(small[optimizers.STEP])
         _check_optimizer(reader, optimizer, run, moments, steps)
@@ -98,6 +99,12 @@ def _match_weights(
     return weights
 
 
+def _match_transients(reader: Reader, module: torch.nn.Module) -> _Saved:
+    """A checkpoint has those that its steps wrote."""
+    saved = {path: x for path, x in transients_of(module).items() if path in reader.tensors}
+    return {path: _match(reader, path, each) for path, each in saved.items()}
+
+
 def _match_moments(reader: Reader, module: torch.nn.Module, trained: Mapping[str, int]) -> _Saved:
     return {
         name: _match(reader, name, module.get_parameter(path))
@@ -110,16 +117,13 @@ def _match_moments(reader: Reader, module: torch.nn.Module, trained: Mapping[str
 def _read_small(
     reader: Reader, module: torch.nn.Module, weights: _Saved, options: Options
 ) -> dict[str, torch.Tensor]:
-    """Counters, amax histories, and buffers that have no memory or are not persistent."""
+    """Counters, amax histories, transients, and buffers that have no memory."""
     count = torch.tensor(0, device="cpu")
     saved = {name: _match(reader, name, count) for name in optimizers.COUNTS}
     if "delayed" in options.recipe:
         saved |= {name: x for name, x in reader.tensors.items() if name.endswith("_amax_history")}
-    for path, buffer in module.named_buffers():
-        if path in weights and buffer.is_meta:
-            saved[path] = weights[path]
-        elif path not in weights and path in reader.tensors:
-            saved[path] = _match(reader, path, buffer)
+    paths = [*transients_of(module), *(path for path, x in module.named_buffers() if x.is_meta)]
+    saved |= {path: weights[path] for path in paths if path in weights}
     return {name: reader.read(each.name) for name, each in saved.items()}
 
 
@@ -127,7 +131,7 @@ def _divide(
     reader: Reader, module: torch.nn.Module, trained: Mapping[str, int], weights: _Saved
 ) -> tuple[Targets, _Saved]:
     """Those that fill the module, and the trained ones that it would round or has no memory for."""
-    tensors, filled, kept = _weights.stored_wholes(module), {}, {}
+    tensors, filled, kept = _weights.stored_wholes(module) | transients_of(module), {}, {}
     for path, saved in weights.items():
         tensor = tensors[path]
         if not tensor.is_meta:
