@@ -36,6 +36,8 @@ FP8_CKPT = Path(__file__).parents[1] / "build" / "bin" / "fp8-ckpt"
 class Contender(NamedTuple):
     save: Callable[[Path], object]
     load: Callable[[Path], object]
+    other_work: float = 0
+    """The seconds that `load` spends on something else."""
 
 
 def plain_files(tensors: list[torch.Tensor], *, replicated: bool = False) -> Contender:
@@ -87,10 +89,10 @@ def race(
     """Contenders take turns, so that a slow minute of the disk slows them all."""
     times: dict[tuple[str, str], list[float]] = {}
     for _ in range(rounds):
-        for name, (save, load) in contenders.items():
+        for name, (save, load, other_work) in contenders.items():
             saving = timed(save, path)
             evict(path)
-            seconds = saving, timed(load, path), timed(load, path)
+            seconds = saving, *(timed(load, path) - other_work for _ in range(2))
             for operation, each in zip(OPERATIONS, seconds, strict=True):
                 times.setdefault((name, operation), []).append(each)
             remove(path)
@@ -175,20 +177,28 @@ def replicated(path: Path, rounds: int) -> Iterator[Target]:
 
 
 def trainer(path: Path, rounds: int) -> Iterator[Target]:
-    """A load reads and checks everything. The next step then moves the state into its program."""
+    """The step after a load moves the state into its program, so what that adds is counted."""
     module = torch.nn.Sequential(*(torch.nn.Linear(SIDE, SIDE, False) for _ in range(LAYERS)))
     optimizer, x = torch.optim.AdamW(module.parameters()), torch.randn(1, SIDE)
     ours = fp8c.Trainer(module, optimizer, lambda module, x: module(x).square().mean())
     ours.step(x)
     step = min(timed(ours.step, x) for _ in range(2))
+    calls = []
+
+    def resume(path: Path) -> None:
+        calls.append(timed(ours.load, path))
+        ours.step(x)
+
     share = [torch.rand(SIDE // ours.dp_size, SIDE) for _ in range(3 * LAYERS)]
-    contenders = {PLAIN: plain_files(share), OURS: Contender(ours.save, ours.load)}
+    contenders = {PLAIN: plain_files(share), OURS: Contender(ours.save, resume, step)}
     yield from race("Trainer", contenders, path, rounds)
-    first = timed(ours.step, x)
     yield balance("Trainer", ours.save(path).written)
     remove(path)
     if dist.get_rank() == 0:
-        print(f"\nThe first step after a load takes {first:.2f} s, and another {step:.2f} s.")
+        cold, warm = (statistics.median(calls[first::2]) for first in range(2))
+        print(
+            f"\nTrainer.load returns after {cold:.2f} s and {warm:.2f} s. A step takes {step:.2f} s."
+        )
 
 
 PARTS = {"sharded": sharded, "replicated": replicated, "trainer": trainer}
@@ -211,7 +221,7 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, help="run one part")
     parser.add_argument("--folder", default=".", help="on the disk to measure; needs 5 GB")
     parser.add_argument("--ranks", type=int, default=2, help="processes")
-    parser.add_argument("--rounds", type=int, default=5, help="timed saves and loads")
+    parser.add_argument("--rounds", type=int, default=3, help="timed saves and loads")
     args = parser.parse_args()
     if min(args.ranks, args.rounds) < 1:
         parser.error("--ranks and --rounds must be positive")

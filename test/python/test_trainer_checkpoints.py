@@ -171,6 +171,7 @@ def test_frozen_weights_and_buffers(path, tmp_path, quantized):
     saved = contents(first, path)
     assert isinstance(read(path)["up.weight"], fp8c.QuantizedTensor) == quantized
     second.load(path)
+    assert (second.module.calls, second.module.gain) == (1, 0.75)
     assert contents(second, tmp_path / "second") == saved
     assert second.evaluate(*arguments) == first.evaluate(*arguments)
     assert second.step(*arguments) == first.step(*arguments)
