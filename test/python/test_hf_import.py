@@ -214,7 +214,7 @@ def test_fp8_run(folders, tmp_path):
     # Two ranks together read each code once.
     session = runtime.Session(runtime.Program(tmp_path / "m.fp8x"))
     session.load(runtime.Weights(path=folder))
-    assert 0 < session.memory["loaded"] - 2 * 256 * 384 < 4096
+    assert 0 < session.memory()["loaded"] - 2 * 256 * 384 < 4096
 
 
 def test_a_program_for_wide_weights_refuses_codes(folders, tmp_path):
@@ -263,7 +263,7 @@ def test_a_weight_that_is_used_in_another_way(tmp_path):
     folder = write_deepseek(tmp_path, tiny("llama"), (32, 32))
     state, x = load_file(folder / "model.safetensors"), torch.randn(2, 72)
     module = Function(
-        lambda self, x: x @ self.lm.get_parameter(f"{UP}.weight")[:32].T, lm=on_meta(folder)
+        lambda self, x: x @ self.lm.get_submodule(UP).weight[:32].T, lm=on_meta(folder)
     )
     with pytest.raises(fp8c.UnsupportedError, match="activations cannot be quantized"):
         fp8c.compile(module, weights=folder)(x)
