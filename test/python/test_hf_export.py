@@ -10,7 +10,7 @@ import numpy
 import pytest
 import torch
 import transformers
-from folders import ALL, E4M3, amax, blocky, command, edit, on_meta, spread, write_deepseek
+from folders import ALL, E4M3, amax, blocky, command, edit, on_meta, rounded, spread, write_deepseek
 from importing import Function
 from models import MLP, VOCABULARY, decibels, tiny, token_ids
 from safetensors.torch import load_file
@@ -138,12 +138,15 @@ def test_each_recipe(recipe, format, block, is_pow2, tmp_path):
     def layer_of(lm):
         return Function(lambda self, x: self.lm.get_submodule(UP)(x), lm=lm)
 
-    # A folder cannot say that the activations' scales are powers of two, unless it is MX.
-    if recipe != "rowwise":
-        x = torch.randn(8, 256)
-        with torch.no_grad():
-            read_back = fp8c.compile(layer_of(on_meta(folder)), weights=folder)(x)
-            assert decibels(read_back, fp8c.compile(layer_of(model), recipe=recipe)(x)) > 120
+    x = torch.randn(8, 256)
+    with torch.no_grad():
+        read_back = fp8c.compile(layer_of(on_meta(folder)), weights=folder)(x)
+        # These two folders cannot state the recipe's activations, and mean exact scales by token.
+        if recipe == "rowwise" or (recipe, format) == ("tensorwise", "fp8"):
+            expected = rounded(x, (1, ALL)) @ (codes / factor).T
+        else:
+            expected = fp8c.compile(layer_of(model), recipe=recipe)(x)
+    assert decibels(read_back, expected) > 120
 
 
 def test_short_blocks_are_refused(saved, tmp_path):

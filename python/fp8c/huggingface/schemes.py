@@ -112,7 +112,7 @@ def find_schemes(config: Config) -> Callable[[str | None], Scheme]:
 
 
 def _fp8_scheme(config: Config) -> Scheme:
-    """DeepSeek's format, which is also transformers' own and vLLM's."""
+    """DeepSeek's format, which is also transformers' own and vLLM's. Both scale by token."""
     rows, features = WHOLE, WHOLE
     has_blocks = config.get("weight_block_size") is not None
     if has_blocks:
