@@ -10,19 +10,13 @@ function reveal(selector) {
 }
 
 function describeMesh(mesh) {
-  if (typeof mesh === "string") return mesh.replaceAll(",", " × ");
   const axes = Object.entries(mesh).filter(([, size]) => size > 1);
   return axes.map(([axis, size]) => `${axis}=${size}`).join(" × ") || "one rank";
 }
 
-function describeChoice({ mesh, microbatches, recompute }) {
-  const recomputed = recompute === true ? "activations" : [recompute || []].flat().join(", ");
-  const parts = [
-    mesh != null && describeMesh(mesh),
-    microbatches != null && plural(microbatches, "microbatch", "microbatches"),
-    recompute != null && (recomputed ? `recomputing ${recomputed}` : "no recomputation"),
-  ];
-  return `The compiler chose ${parts.filter(Boolean).join(", ")}.`;
+function describeChoice({ microbatches, recompute }) {
+  const recomputation = recompute ? `to recompute ${recompute}` : "no recomputation";
+  return `The compiler chose this mesh, ${plural(microbatches, "microbatch", "microbatches")}, and ${recomputation}.`;
 }
 
 function showSummary() {
@@ -30,7 +24,7 @@ function showSummary() {
   const ranks = Object.values(mesh).reduce((product, size) => product * size, 1);
   const place = `${target}, ${describeMesh(mesh)}`;
   document.title += `: ${place}`;
-  const whose = ` (${plural(ranks, "rank")}). Figures are for one call on rank ${report.rank}, which needs the most memory.`;
+  const whose = ` (${plural(ranks, "rank")}). Bytes and launches are for one call on rank ${report.rank}, which needs the most memory.`;
   $("#subject").append(`For ${place}${ranks > 1 ? whose : "."}`);
   if (report.chosen) reveal("#chosen").append(describeChoice(report.chosen));
 
@@ -38,48 +32,53 @@ function showSummary() {
     $("#tiles").append(
       element("div", { class: "tile" }, title, element("b", {}, value), ...details.map((line) => element("div", {}, line))));
   const inBackward = (describe) => (backward ? [`${describe(backward)} in backward`] : []);
-  if (estimate) tile("Estimated time", formatTime(estimate.seconds), `on ${estimate.machine}`);
+  tile("Estimated time", formatTime(estimate.seconds), `on ${estimate.machine}`);
   tile("Peak memory", formatBytes(report.peak_bytes), "on one rank", ...inBackward((call) => formatBytes(call.peak_bytes)));
   tile("On the wire", formatBytes(bytesOf(collectives)), `in ${plural(collectives.length, "collective")}`,
        ...inBackward((call) => formatBytes(bytesOf(call.collectives))));
-  if (estimate?.communication_seconds)
-    tile("Estimated exposed", formatShare(estimate.exposed_share), "of communication");
-  tile("Launches", formatCount(report.kernels), `with ${plural(report.matmuls, "matmul")}`,
+  if (estimate.communication_seconds)
+    tile("Exposed communication", formatShare(estimate.exposed_share), "estimated");
+  tile("Launches", formatCount(report.kernels), `including ${plural(report.matmuls, "matmul")}`,
        ...inBackward((call) => formatCount(call.kernels)));
 }
 
 function showEstimate({ machine, seconds, compute_seconds, communication_seconds, exposed_share }) {
   $("#machine").append(machine);
   const exposed = communication_seconds * exposed_share;
-  const longest = Math.max(seconds, compute_seconds, communication_seconds);
-  const line = (title, ...parts) => [
+  const parts = {
+    compute: ["Compute", compute_seconds],
+    communication: ["Exposed communication", exposed],
+    idle: ["Waiting for other stages", report.stages ? Math.max(0, seconds - compute_seconds - exposed) : 0],
+    overlapped: ["Communication that overlaps", communication_seconds - exposed],
+  };
+  const timeOf = (kind) => parts[kind][1];
+  const line = (title, total, kinds) => [
     element("span", {}, title),
-    element("span", { class: "number" }, formatTime(sum(parts, ([time]) => time))),
-    bar(...parts.map(([time, color]) => [time / longest, color])),
+    element("span", { class: "number" }, formatTime(total)),
+    bar(...kinds.map((kind) => [timeOf(kind) / Math.max(seconds, communication_seconds), kind])),
   ];
   const lines = [
-    ...line("Whole step", [seconds, "other"]),
-    ...line("Compute", [compute_seconds, "forward"]),
-    ...line("Communication", [exposed, "communication"], [communication_seconds - exposed, "overlapped"]),
+    ...line(report.stages ? "The slowest stage" : "One call", seconds, ["compute", "communication", "idle"]),
+    ...(communication_seconds ? line("Its communication", communication_seconds, ["communication", "overlapped"]) : []),
   ];
-  reveal("#estimate").append(element("div", { class: "balance" }, ...lines));
-  if (!communication_seconds) return;
-  $("#estimate").append(element("div", { class: "controls" },
-    element("span", { class: "key communication" }, `Exposed, so that compute waits: ${formatTime(exposed)}`),
-    element("span", { class: "key overlapped" }, `Hidden behind compute: ${formatTime(communication_seconds - exposed)}`)));
+  // Rounding leaves crumbs, where the parts add up to the whole.
+  const keys = Object.entries(parts)
+    .filter(([, [, time]]) => time > seconds * 1e-9)
+    .map(([kind, [title, time]]) => element("span", { class: `key ${kind}` }, `${title}: ${formatTime(time)}`));
+  $("#estimate").append(element("div", { class: "balance" }, ...lines), element("div", { class: "controls" }, ...keys));
 }
 
-function showTimeline({ memory = [], stages = [] }) {
+function showTimeline({ memory, stages }) {
   const endOf = (spans) => most(spans, (span) => span.end);
   const end = most(stages, (stage) => Math.max(endOf(stage.compute), endOf(stage.communication)));
-  const view = new View(Math.max(end, memory.at(-1)?.[0] ?? 0, report.estimate?.seconds ?? 0));
-  if (end) new ScheduleChart(reveal("#schedule"), view, stages);
-  if (view.length && memory.length) new MemoryChart(reveal("#memory"), view, memory);
+  if (!end) return;
+  const view = new View(Math.max(end, report.estimate.seconds));
+  new ScheduleChart(reveal("#schedule"), view, stages);
+  if (memory.length) new MemoryChart(reveal("#memory"), view, memory);
 }
 
 function showStages(stages) {
-  const timeline = report.timeline?.stages;
-  const busyTime = (stage) => sum(timeline[stage.index].compute, (span) => span.end - span.start);
+  const busyTime = (stage) => sum(report.timeline.stages[stage.index].compute, (span) => span.end - span.start);
   const number = (title, value, format = formatCount, bar) =>
     ({ title, value: ([stage]) => value(stage), format, style: "number", bar });
   const columns = [
@@ -87,16 +86,20 @@ function showStages(stages) {
     number("Rank", (stage) => stage.rank, String),
     number("Layers", (stage) => report.layers.filter((layer) => layer.stage === stage.index).length),
     number("Launches", (stage) => stage.kernels),
-    number("Peak memory", (stage) => stage.peak_bytes, formatBytes, "other"),
+    number("Peak memory", (stage) => stage.peak_bytes, formatBytes, "memory"),
     number("On the wire", (stage) => bytesOf(stage.collectives), formatBytes, "communication"),
-    timeline && number("Estimated compute", busyTime, formatTime, "forward"),
+    number("Estimated compute", busyTime, formatTime, "compute"),
   ];
   new Table(reveal("#stages"), { columns }).show(stages.map((stage, index) => [{ ...stage, index }]));
 }
 
 function showLayers() {
   const calls = [...(report.stages ?? [report]), report.backward].filter(Boolean);
-  const sent = Map.groupBy(calls.flatMap((call) => call.collectives), (each) => each.origin);
+  const names = new Set([...report.embeddings, ...report.layers].map((layer) => layer.name));
+  // An origin may also be a layer's parameter, or several layers.
+  const ownerOf = ({ origin }) =>
+    [origin, origin.split(JOINED)[0], origin.replace(/\.(weight|bias)$/, "")].find((name) => names.has(name));
+  const sent = Map.groupBy(calls.flatMap((call) => call.collectives), ownerOf);
   // An embedding and the head that is tied to it may share a name, and so their collectives.
   const takeBytes = (name) => {
     const bytes = bytesOf(sent.get(name) ?? []);
@@ -116,7 +119,7 @@ function showLayers() {
     report.stages && { title: "Stage", value: (items) => formatRuns(items.flatMap((layer) => layer.stage ?? [])) },
     someHave("bytes") && { title: "On the wire", style: "number", value: bytesOf, format: blankIfZero(formatBytes) },
     someHave("seconds") && {
-      title: "Estimated time", style: "number", bar: "forward", format: blankIfZero(formatTime),
+      title: "Estimated time", style: "number", bar: "compute", format: blankIfZero(formatTime),
       value: (items) => sum(items, (layer) => layer.seconds),
     },
     someHave("too_small") && { title: "Remark", style: "warning", value: ([layer]) => remarkOn(layer) },
@@ -184,8 +187,8 @@ function showNotes() {
 }
 
 showSummary();
-if (report.estimate) showEstimate(report.estimate);
-if (report.timeline) showTimeline(report.timeline);
+showEstimate(report.estimate);
+showTimeline(report.timeline);
 if (report.stages) showStages(report.stages);
 showLayers();
 showWire();

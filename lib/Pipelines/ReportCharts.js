@@ -189,7 +189,7 @@ class MemoryChart extends Chart {
       for (const path of [area, outline]) for (const time of [start, end]) path.lineTo(this.xOf(time), yOf(bytes));
     });
     area.lineTo(this.right, this.height);
-    pen.fillStyle = pen.strokeStyle = colorOf("forward");
+    pen.fillStyle = pen.strokeStyle = colorOf("memory");
     pen.stroke(outline);
     pen.globalAlpha = 0.18;
     pen.fill(area);
@@ -201,7 +201,7 @@ class MemoryChart extends Chart {
     pen.fillStyle = colorOf("ink");
     pen.fillRect(x - 2, yOf(this.peak) - 2, 4, 4);
     pen.textAlign = x > (Chart.LEFT + this.right) / 2 ? "right" : "left";
-    pen.fillText(`peak ${formatBytes(this.peak)}`, x, 10);
+    pen.fillText(`at most ${formatBytes(this.peak)}`, x, 10);
   }
 
   describe(time) {
@@ -210,18 +210,45 @@ class MemoryChart extends Chart {
   }
 }
 
+const isSamePass = (a, b) => a.microbatch === b.microbatch && a.backward === b.backward;
+
+/** A span amid a pass joins it, as does one that adds the pass's gradient to those before. */
+function joinPasses(spans) {
+  const joined = [...spans];
+  let last = -1;
+  spans.forEach((span, index) => {
+    const { microbatch, backward } = span;
+    if (microbatch == null) return;
+    if (last >= 0 && isSamePass(spans[last], span))
+      while (++last < index) joined[last] = { ...spans[last], microbatch, backward };
+    last = index;
+  });
+  return joined;
+}
+
+/** The longest end of a dotted name that fits and still names a layer, if any does. */
+function shorten(pen, name, width) {
+  const paths = name.split(JOINED).map((each) => each.split("."));
+  const ends = paths[0].map((_, index) => paths.map((path) => path.slice(index).join(".")).join(JOINED));
+  return ends.find((end) => !/^(\d+|weight|bias)(\.|$)/.test(end) && pen.measureText(end).width < width) ?? "";
+}
+
 class ScheduleChart extends Chart {
+  /** In pixels: a narrower pass shows its number, and a narrower span merges with its neighbours. */
+  static WIDE_PASS = 200;
+  static WIDE_SPAN = 40;
+
   constructor(section, view, stages) {
-    const row = stages.length > 8 ? 30 : stages.length > 2 ? 40 : 56;
+    const row = stages.length > 8 ? 30 : stages.length > 2 ? 46 : 60;
     super(section, view, row * stages.length);
     const inOrder = (spans) => spans.toSorted((a, b) => a.start - b.start);
-    // Without microbatches, nothing tells the forward pass from the update but its place.
-    const hasMicrobatches = stages.some((stage) => stage.compute.some((span) => span.microbatch != null));
+    // Only microbatches tell the passes apart.
+    const hasPasses = stages.some((stage) => stage.compute.some((span) => span.microbatch != null));
+    const passOf = (span) => (span.microbatch == null ? "other" : span.backward ? "backward" : "forward");
+    const kindOf = hasPasses ? passOf : () => "compute";
+    section.querySelector(".passes").hidden = !hasPasses;
     this.lanes = stages.flatMap((stage, index) => {
-      const compute = inOrder(stage.compute);
-      const lastBackward = compute.findLast((span) => span.backward)?.start ?? Infinity;
-      const isOnce = (span) => (hasMicrobatches ? span.microbatch == null : span.start > lastBackward);
-      const kindOf = (span) => (span.backward ? "backward" : isOnce(span) ? "other" : "forward");
+      const compute = joinPasses(inOrder(stage.compute));
       const [top, height] = [index * row + 2, Math.round(0.6 * row)];
       const below = { top: top + height + 1, height: row - height - 6, kindOf: () => "communication" };
       return [
@@ -233,44 +260,66 @@ class ScheduleChart extends Chart {
     for (const key of section.querySelectorAll(".key")) key.hidden = !kinds.has(key.classList[1]);
   }
 
-  /** The lane's visible spans. Neighbours of one pass merge, until they are wide enough to tell apart. */
-  blocksOf({ spans, kindOf }) {
-    const blocks = [];
+  /** The lane's visible spans, cut wherever the pass changes. */
+  passesOf({ spans }) {
+    const passes = [];
     const first = firstWhere(spans, (span) => span.end >= this.view.start);
     for (let index = first; spans[index]?.start <= this.view.end; ++index) {
-      const span = spans[index];
-      const [left, right, kind, last] = [this.xOf(span.start), this.xOf(span.end), kindOf(span), blocks.at(-1)];
-      const isWide = right - left > 40;
-      const follows = last?.kind === kind && last.span.microbatch === span.microbatch && left - last.right < 1;
-      if (follows && !isWide && !last.isWide) {
+      if (index === first || !isSamePass(spans[index - 1], spans[index])) passes.push([]);
+      passes.at(-1).push(spans[index]);
+    }
+    return passes;
+  }
+
+  /** Neighbours merge. With `named`, those wide enough for a name stay apart. */
+  blocksOf(spans, named) {
+    const blocks = [];
+    for (const span of spans) {
+      const [left, right, last] = [this.xOf(span.start), this.xOf(span.end), blocks.at(-1)];
+      const name = named && right - left > ScheduleChart.WIDE_SPAN ? span.name : "";
+      if (last && left - last.right < 1 && !name && !last.name) {
         last.busy += right - left;
         last.right = Math.max(last.right, right);
       } else {
-        blocks.push({ left, right, kind, span, isWide, busy: right - left });
+        blocks.push({ left, right, name, busy: right - left });
       }
     }
     return blocks;
   }
 
+  paintPass(pen, { top, height }, spans, color) {
+    const [start, end] = [this.xOf(spans[0].start), this.xOf(spans.at(-1).end)];
+    const number = `${spans[0].microbatch ?? ""}`;
+    const hasText = height >= 12;
+    const blocks = this.blocksOf(spans, hasText && (!number || end - start > ScheduleChart.WIDE_PASS));
+    pen.fillStyle = color;
+    for (const { left, right, busy } of blocks) {
+      const width = right - left;
+      // A block of many short spans is as pale as it is idle.
+      pen.globalAlpha = Math.max(0.3, Math.min(1, busy / Math.max(width, 1)));
+      pen.fillRect(left, top, width > 4 ? width - 1 : Math.max(width, 1), height);
+    }
+    pen.globalAlpha = 1;
+    if (!hasText) return;
+
+    pen.fillStyle = "#fff";
+    const write = (text, left, right) => pen.fillText(text, (left + right - 1) / 2, top + height / 2 + 0.5);
+    const named = blocks.filter((block) => block.name);
+    const prefix = number && `${number} · `;
+    for (const { left, right, name } of named) {
+      const short = shorten(pen, name, right - left - 6 - pen.measureText(prefix).width);
+      write(short ? prefix + short : number, left, right);
+    }
+    if (!named.length && pen.measureText(number).width < end - start - 2) write(number, start, end);
+  }
+
   paint(pen) {
-    const colors = new Map(["forward", "backward", "other", "communication"].map((kind) => [kind, colorOf(kind)]));
+    const kinds = ["compute", "forward", "backward", "other", "communication"];
+    const colors = new Map(kinds.map((kind) => [kind, colorOf(kind)]));
     for (const lane of this.lanes) {
-      const middle = lane.top + lane.height / 2 + 0.5;
-      this.paintLabel(pen, lane.title, middle);
+      this.paintLabel(pen, lane.title, lane.top + lane.height / 2 + 0.5);
       pen.textAlign = "center";
-      for (const { left, right, kind, span, isWide, busy } of this.blocksOf(lane)) {
-        const width = right - left;
-        pen.fillStyle = colors.get(kind);
-        // A block of many short spans is as pale as it is idle.
-        pen.globalAlpha = Math.max(0.3, Math.min(1, busy / Math.max(width, 1)));
-        pen.fillRect(left, lane.top, width > 4 ? width - 1 : Math.max(width, 1), lane.height);
-        pen.globalAlpha = 1;
-        if (width < 8 || lane.height < 12) continue;
-        const number = `${span.microbatch ?? ""}`;
-        const choices = isWide ? [`${number} ${span.name}`.trim(), number] : [number];
-        pen.fillStyle = "#fff";
-        pen.fillText(choices.find((text) => pen.measureText(text).width < width - 3) ?? "", left + width / 2, middle);
-      }
+      for (const spans of this.passesOf(lane)) this.paintPass(pen, lane, spans, colors.get(lane.kindOf(spans[0])));
     }
   }
 

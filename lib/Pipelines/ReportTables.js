@@ -39,6 +39,9 @@ function formatRuns(numbers) {
   return runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
 }
 
+/** Stands between the names of layers that run as one matmul. */
+const JOINED = " + ";
+
 /** What repeated layers have in common: "layers.7.w1" is "layers.*.w1". */
 const patternOf = (name) => name.replace(/(?<=^|\.)\d+(?=[.:]|$)/g, "*");
 const commonName = (names) => (names.every((name) => name === names[0]) ? names[0] : patternOf(names[0]));

@@ -6,6 +6,7 @@ With FP8_SCREENSHOTS set to a folder, each test leaves a picture of its page the
 import json
 import os
 import re
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import torch
 from browser import Browser
 from decoder import Decoder
 from graph import Graph
-from harness import command, succeed
+from harness import command
 
 MIB = 2**20
 STAGES, MICROBATCHES, BLOCKS_A_STAGE, PARTS = 16, 34, 8, "q k v o gate up down".split()
@@ -38,8 +39,13 @@ def browser(chromium, request):
 
 def compile_page(folder, source, *flags):
     outputs = ["-o", folder / "model.fp8x", "--report", folder / "report.html"]
-    succeed(command("fp8-compile", "-", *flags, *outputs, stdin=source))
+    process = command("fp8-compile", "-", *flags, *outputs, stdin=source)
+    assert process.returncode == 0, process.stderr
     return folder / "report.html"
+
+
+def report_in(browser):
+    return browser.evaluate("JSON.parse(document.getElementById('data').textContent)")
 
 
 def mlp(names=("up", "down"), width=64):
@@ -66,10 +72,15 @@ def tip_at(browser, *place):
 def color_at(browser, chart, *place):
     """The key whose color is painted there."""
     (x, y), (left, top, *_) = point_at(browser, chart, *place), browser.box(f"{chart} canvas")
-    read = f"[...e.getContext('2d').getImageData({x - left}, {y - top}, 1, 1).data]"
+    # From a copy, since Chromium warns of a canvas that is read often.
+    read = (
+        "{ const pen = new OffscreenCanvas(1, 1).getContext('2d');"
+        f" pen.drawImage(e, {round(left - x)}, {round(top - y)});"
+        " return [...pen.getImageData(0, 0, 1, 1).data]; }"
+    )
     painted = browser.each(f"{chart} canvas", read)[0]
     keys = browser.each(
-        f"{chart} .key", "[e.textContent, getComputedStyle(e, '::before').backgroundColor]"
+        f"{chart} .key:not([hidden])", "[e.textContent, getComputedStyle(e, '::before').backgroundColor]"
     )
     for name, color in keys:
         rgba = [*map(int, re.findall(r"\d+", color)), 255]
@@ -90,23 +101,57 @@ def test_a_small_program(browser, tmp_path):
     assert wire == [("all_reduce", "tp", "f32", "8 KiB")]
     assert "All times on this page are estimates" in browser.text("#estimate")
     assert browser.text("#stages") == ""
+    assert browser.text("#schedule .key") == "Compute Communication"
+    assert "microbatch" not in browser.text("#schedule")
 
 
-def test_a_pipeline_that_trains(browser, compiler, tmp_path):
-    source = Decoder(blocks=4).build(Graph())
-    flags = ["--train", "adamw", "--mesh", "tp=2,pp=2", "--microbatches", 3, "--target", "sm_90"]
-    report = compiler(source, *flags).report
+def test_a_layer_counts_the_bytes_of_its_weight(browser, tmp_path):
+    g = Graph()
+    y = g.linear(g.input("x", torch.randn(8, 64)), g.param("fc.weight", torch.randn(128, 64)))
+    source = g.function(loss=g.mean_square(y, g.input("target", torch.randn(8, 128))))
+    flags = ["--train", "sgd", "--mesh", "dp=2", "--recipe", "none"]
     browser.open(compile_page(tmp_path, source, *flags))
-    assert browser.evaluate("JSON.parse(document.getElementById('data').textContent)") == report
+    # Half of the weight's 32 KiB to gather it, and its whole gradient to sum that.
+    assert columns(browser.rows("#layers"), "Layer", "On the wire") == [("fc", "48 KiB")]
+
+
+def test_it_holds_the_json_report(browser, compiler, tmp_path):
+    source, flags = mlp(), ["--ranks", 2, "--backward"]
+    browser.open(compile_page(tmp_path, source, *flags))
+    held, report = report_in(browser), compiler(source, *flags).report
+    assert held.pop("timeline") and held == report
+    assert "The compiler chose this mesh, 1 microbatch, and no" in browser.text("#chosen")
+    assert f"{report['backward']['kernels']} in backward" in browser.text("#tiles")
+
+
+def test_a_program_that_does_nothing(browser, tmp_path):
+    source = "func.func @main() { return }"
+    browser.open(compile_page(tmp_path, source))
+    assert browser.text(".empty") == "The program has no layers. No collectives. None."
+    assert "NaN" not in browser.text("body") and browser.text("#schedule, #memory") == ""
+
+
+def test_a_pipeline_that_trains(browser, tmp_path):
+    flags = ["--train", "adamw", "--mesh", "dp=2,pp=2", "--microbatches", 3, "--target", "sm_90"]
+    browser.open(compile_page(tmp_path, Decoder().build(Graph()), *flags, "--split-at", "blocks.1"))
+    report = report_in(browser)
     assert columns(browser.rows("#stages"), "Stage", "Launches") == [
         (str(index), f"{stage['kernels']:,}") for index, stage in enumerate(report["stages"])
     ]
-    assert ("blocks.*.qkv", "4", "0–1") in columns(
-        browser.rows("#layers"), "Layer", "Count", "Stage"
-    )
+    layers = columns(browser.rows("#layers"), "Layer", "Count", "Stage")
+    assert ("blocks.*.qkv", "2", "0–1") in layers
     assert sum(int(row["Count"]) for row in browser.rows("#notes")) == len(report["notes"]) > 0
-    assert "Forward Backward" in browser.text("#schedule .key")
+    assert "Waiting for other stages" in browser.text("#estimate")
     assert "at an estimated" in tip_at(browser, "#memory", 0.5, 0.5)
+
+    # A reader who follows a stage finds the order of one forward, one backward.
+    for stage, expected in enumerate(["F0 F1 B0 F2 B1 B2", "F0 B0 F1 B1 F2 B2"]):
+        found = []
+        for step in range(40):
+            tip = tip_at(browser, "#schedule", (step + 0.5) / 40, (stage + 0.3) / 2)
+            if place := re.search(rf"stage {stage}, microbatch (\d)(, backward)?", tip):
+                found.append(("B" if place[2] else "F") + place[1])
+        assert [turn for turn, _ in groupby(found)] == expected.split()
 
 
 def test_names_stay_text(browser, tmp_path):
@@ -189,8 +234,13 @@ def test_the_tables_of_a_large_program(browser, large_page):
         "25%",
         "9,000",
     ]
-    assert "dp=8 × tp=8 × pp=16, 34 microbatches, no recomputation" in browser.text("#chosen")
-    assert "compute waits: 85 ms Hidden behind compute: 255 ms" in browser.text("#estimate")
+    assert "34 microbatches, and no recomputation" in browser.text("#chosen")
+    assert browser.each("#estimate .key", "e.innerText") == [
+        "Compute: 680 ms",
+        "Exposed communication: 85 ms",
+        "Waiting for other stages: 215 ms",
+        "Communication that overlaps: 255 ms",
+    ]
     assert (
         columns(browser.rows("#stages"), "Layers", "Estimated compute") == [("56", "680 ms")] * 16
     )

@@ -87,16 +87,20 @@ def test_every_step_of_every_rank(target, tmp_path, mode):
 
 def test_a_pipeline_that_trains(target, tmp_path):
     g, path = Graph(), tmp_path / "trace.json"
-    flags = ["--train", "adamw", "--mesh", "pp=2", "--microbatches", 3]
+    flags = ["--train", "adamw", "--mesh", "dp=2,pp=2", "--microbatches", 3]
+    flags += ["--split-at", "blocks.1"]
     program = target.compile(Decoder().build(g), *flags)
     target.execute(program, g.inputs, g.weights, "--steps", 2, "--trace", path)
     tracks = spans_of(path)
-    for rank, stage in enumerate(program.report["stages"]):
+    assert {rank for rank, _ in tracks} == {0, 1, 2, 3}
+    for index, stage in enumerate(program.report["stages"]):
+        rank = stage["rank"]
         kinds = Counter(span["cat"] for span in in_main(tracks[rank, "compute"]))
         assert kinds["kernel"] + kinds["matmul"] + kinds["attention"] == 2 * stage["kernels"]
         assert len(tracks[rank, "communication"]) == 2 * len(stage["collectives"])
         seen = {span["args"]["layer"] for span in tracks[rank, "compute"]}
-        assert {x["name"] for x in program.report["layers"] if x["stage"] == rank} <= seen
+        assert {f"blocks.{index}.{part}" for part in ("qkv", "o", "gate_up", "down")} <= seen
+        assert f"blocks.{1 - index}.qkv" not in seen
 
 
 def test_attention_is_a_step_on_the_cpu(compiler, tmp_path):
