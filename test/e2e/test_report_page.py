@@ -80,7 +80,8 @@ def color_at(browser, chart, *place):
     )
     painted = browser.each(f"{chart} canvas", read)[0]
     keys = browser.each(
-        f"{chart} .key:not([hidden])", "[e.textContent, getComputedStyle(e, '::before').backgroundColor]"
+        f"{chart} .key:not([hidden])",
+        "[e.textContent, getComputedStyle(e, '::before').backgroundColor]",
     )
     for name, color in keys:
         rgba = [*map(int, re.findall(r"\d+", color)), 255]
@@ -109,10 +110,10 @@ def test_a_layer_counts_the_bytes_of_its_weight(browser, tmp_path):
     g = Graph()
     y = g.linear(g.input("x", torch.randn(8, 64)), g.param("fc.weight", torch.randn(128, 64)))
     source = g.function(loss=g.mean_square(y, g.input("target", torch.randn(8, 128))))
-    flags = ["--train", "sgd", "--mesh", "dp=2", "--recipe", "none"]
+    flags = ["--train", "sgd", "--mesh", "dp=2"]
     browser.open(compile_page(tmp_path, source, *flags))
-    # Half of the weight's 32 KiB to gather it, and its whole gradient to sum that.
-    assert columns(browser.rows("#layers"), "Layer", "On the wire") == [("fc", "48 KiB")]
+    # Half of its 8 KiB of codes to gather them, and its whole f32 gradient to sum that.
+    assert columns(browser.rows("#layers"), "Layer", "On the wire") == [("fc", "36 KiB")]
 
 
 def test_it_holds_the_json_report(browser, compiler, tmp_path):
