@@ -196,9 +196,7 @@ def trainer(path: Path, rounds: int) -> Iterator[Target]:
     remove(path)
     if dist.get_rank() == 0:
         cold, warm = (statistics.median(calls[first::2]) for first in range(2))
-        print(
-            f"\nTrainer.load returns after {cold:.2f} s and {warm:.2f} s. A step takes {step:.2f} s."
-        )
+        print(f"\nTrainer.load alone takes {cold:.2f} s and {warm:.2f} s; a step, {step:.2f} s.")
 
 
 PARTS = {"sharded": sharded, "replicated": replicated, "trainer": trainer}
