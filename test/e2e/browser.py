@@ -7,9 +7,10 @@ import subprocess
 
 # Chromium reads commands from descriptor 3, and answers on 4. Its sandbox refuses to run as root.
 LAUNCH = (
-    "DBUS_SYSTEM_BUS_ADDRESS=disabled: DBUS_SESSION_BUS_ADDRESS=disabled: exec chromium-headless-shell"
-    ' "$@" --remote-debugging-pipe --no-sandbox --disable-gpu --hide-scrollbars --log-level=3'
-    " --host-resolver-rules='MAP * ~NOTFOUND' 3<&0 4>&1 </dev/null >&2"
+    "DBUS_SYSTEM_BUS_ADDRESS=disabled: DBUS_SESSION_BUS_ADDRESS=disabled:"
+    ' exec chromium-headless-shell "$@" --remote-debugging-pipe --no-sandbox --disable-gpu'
+    " --hide-scrollbars --log-level=3 --host-resolver-rules='MAP * ~NOTFOUND'"
+    " 3<&0 4>&1 </dev/null >&2"
 )
 
 

@@ -17,7 +17,8 @@ from graph import Graph
 from harness import command
 
 MIB = 2**20
-STAGES, MICROBATCHES, BLOCKS_A_STAGE, PARTS = 16, 34, 8, "q k v o gate up down".split()
+STAGES, MICROBATCHES, BLOCKS_A_STAGE = 16, 34, 8
+PARTS = ["q", "k", "v", "o", "gate", "up", "down"]
 SLOTS = 2 * (MICROBATCHES + STAGES - 1)
 
 
@@ -59,7 +60,7 @@ def columns(rows, *titles):
 
 
 def point_at(browser, chart, time, height):
-    """`time` and `height` are shares of the plot, which lies right of the labels, above the axis."""
+    """`time` and `height` are shares of the plot, without its labels and axis."""
     x, y, width, tall = browser.box(f"{chart} canvas")
     return x + 76 + time * (width - 78), y + height * (tall - 22)
 
