@@ -44,13 +44,14 @@ Driver loadDriver() {
   Driver api;
 #define FP8RT_BIND(member, name, version)                                      \
   api.member = reinterpret_cast<decltype(api.member)>(find(#name, version));
-  FP8RT_DRIVER_FUNCTIONS(FP8RT_BIND)
-#undef FP8RT_BIND
-
+  // The version first: it says more than the name of a missing function.
+  FP8RT_BIND(driverGetVersion, cuDriverGetVersion, 2020)
   int version = 0;
   if (api.driverGetVersion(&version) == CUDA_SUCCESS && version < oldestVersion)
     library.refuseAsTooOld(fmt::format("the driver supports CUDA {}.{}",
                                        version / 1000, version % 1000 / 10));
+  FP8RT_DRIVER_FUNCTIONS(FP8RT_BIND)
+#undef FP8RT_BIND
 
   CUresult result = api.init(0);
   if (result == CUDA_ERROR_NO_DEVICE)
