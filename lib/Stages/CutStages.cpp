@@ -11,6 +11,8 @@
 #include "fp8/Dialect/Options.h"
 #include "fp8/Passes.h"
 
+#include <set>
+
 namespace mlir::fp8 {
 
 #define GEN_PASS_DEF_CUTSTAGES
@@ -210,10 +212,14 @@ struct CutStages : impl::CutStagesBase<CutStages> {
     if (failed(cuts))
       return failure();
     llvm::StringMap<size_t> known;
+    std::set<std::pair<bool, std::string>> reported;
     for (size_t position : main.layers) {
       Operation *layer = main.ops[position];
       size_t stage = getStageAt(*cuts, position);
-      if (known.try_emplace(describeOrigin(layer), stage).second)
+      known.try_emplace(describeOrigin(layer), stage);
+      // A head may share its name with an embedding, which is listed apart.
+      if (reported.emplace(isa<EmbeddingOp>(layer), describeOrigin(layer))
+              .second)
         reportLayer(layer, "stage", std::to_string(stage));
     }
     for (func::FuncOp func : funcs) {
