@@ -67,9 +67,12 @@ private:
           (structured && linalg::isaContractionOpInterface(structured)))
         isQuantized = false;
     });
-    if (isQuantized &&
-        (options.recipe != defaults.recipe || !options.skip.empty() ||
-         options.globalScales || options.groupSize))
+    // "none" suits layers that were stored narrow, and that no recipe has seen.
+    bool asksForRecipe =
+        options.recipe != defaults.recipe &&
+        (options.recipe != "none" || module.get()->hasAttr(attr::kLayers));
+    if (isQuantized && (asksForRecipe || !options.skip.empty() ||
+                        options.globalScales || options.groupSize))
       return emitError(nowhere)
              << "the input is quantized already, so --recipe, "
                 "--skip, --group-size and --global-scales cannot apply";
