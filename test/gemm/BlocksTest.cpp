@@ -82,7 +82,7 @@ TEST_P(GemmTest, KeepsItsPlaceAmongBlocksAndStretches) {
 }
 
 /// One row of f32 by codes whose rows are all `code`, with no zero points.
-Problem rowByFourBits(const std::vector<float> &row, fb::DType type, int code) {
+Problem rowByCodes(const std::vector<float> &row, fb::DType type, int code) {
   constexpr size_t n = 37;
   Matrix lhs{F32};
   for (float value : row)
@@ -91,8 +91,8 @@ Problem rowByFourBits(const std::vector<float> &row, fb::DType type, int code) {
   return {1, n, row.size(), 1, lhs, rhs, /*packed=*/true};
 }
 
-TEST_P(GemmTest, MultipliesOneRowByFourBitsToItsDigits) {
-  for (fb::DType rhs : {I4, U4})
+TEST_P(GemmTest, MultipliesOneRowByIntegersToItsDigits) {
+  for (fb::DType rhs : integerTypes)
     for (size_t block : {32, 64, 96, 0})
       for (fb::DType lhs : {F32, F16, BF16}) {
         Problem shape{1, upTo(140), 255 + upTo(5000), 1, {lhs}, {rhs}, true};
@@ -107,16 +107,47 @@ TEST_P(GemmTest, OverflowsNoSumOfDigits) {
   for (float value : {0x1.FFFFFEp21F, 0x3E7F80p0F, 0x3F7F7Fp0F})
     for (float sign : {1.0F, -1.0F})
       for (auto [type, code] : {std::pair{U4, 15}, {I4, 7}, {I4, -8}})
-        check(rowByFourBits(std::vector(256, sign * value), type, code),
-              0x1p-21);
+        check(rowByCodes(std::vector(256, sign * value), type, code), 0x1p-21);
 }
 
-TEST_P(GemmTest, TakesRowsThatHaveNoDigits) {
-  for (float value : {0.0F, 0x1p-120F, 0x1p120F, INFINITY, NAN}) {
-    std::vector<float> row(300);
-    row[299] = value;
-    check(rowByFourBits(row, U4, 3));
+TEST_P(GemmTest, OverflowsNoSumOfWideDigits) {
+  // In turn: the largest integer, the lowest low digit, and the highest.
+  for (float value : {0x1.FFFFFEp29F, 0x3FFF8000p0F, 0x3FFF7FC0p0F})
+    for (float sign : {1.0F, -1.0F}) {
+      for (int code : {127, -128})
+        check(rowByCodes(std::vector(1024, sign * value), I8, code), 0x1p-21);
+      // Zero points as far from their codes as can be.
+      for (auto [type, code] :
+           {std::pair{U8, 255}, {U8, 0}, {I8, 127}, {I8, -128}}) {
+        Problem problem =
+            rowByCodes(std::vector(256, sign * value), type, code);
+        problem.rhs.scales = {1};
+        problem.rhs.zeroPoints = {static_cast<uint8_t>(~code)};
+        check(problem, 0x1p-21);
+      }
+    }
+}
+
+TEST_P(GemmTest, KeepsSmallValuesBesideALargeOne) {
+  // The large value meets a code of 0, and the rest are its last digit's unit.
+  for (auto [type, small] :
+       {std::pair{I8, 0x1p-29F}, {U8, 0x1p-29F}, {U4, 0x1p-21F}}) {
+    std::vector row(300, small);
+    row[5] = 1;
+    Problem problem = rowByCodes(row, type, 3);
+    for (size_t column = 0; column < problem.n; ++column)
+      problem.rhs.codes[column * problem.k + 5] = 0;
+    check(problem);
   }
+}
+
+TEST_P(GemmTest, TakesOneRowFromBothEndsOfTheRange) {
+  for (fb::DType rhs : integerTypes)
+    for (float value : {0.0F, 0x1p-149F, 0x1p-120F, 0x1p120F, INFINITY, NAN}) {
+      std::vector<float> row(300);
+      row[299] = value;
+      check(rowByCodes(row, rhs, 3));
+    }
 }
 
 TEST_P(GemmTest, DecodesEveryIntegerAtEveryPlace) {
@@ -198,6 +229,17 @@ TEST_P(GemmTest, GivesTheSameBitsForBlocksOnAnyThreadsPackedOrNot) {
               << problem.describe() << " on " << threads << " threads";
         }
       }
+}
+
+TEST_P(GemmTest, RoundsOneRowAlikeOnAnyThreadsPackedOrNot) {
+  Problem problem = fill({1, 301, 1801, 1, {F32}, {I8}}, false);
+  problem.resultType = F32;
+  problem.bias.clear();
+  Codes alone = run(*create(1), problem);
+  for (unsigned threads : {2, 3, 7}) {
+    problem.packed = !problem.packed;
+    EXPECT_EQ(run(*create(threads), problem), alone) << threads << " threads";
+  }
 }
 
 } // namespace

@@ -12,9 +12,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "cpu/gemm/Kernels.h"
-#include "cpu/gemm/Digits.h"
 #include "cpu/gemm/Rows.h"
 #include "cpu/gemm/Segments.h"
+#include "cpu/gemm/Stream.h"
 
 namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
 namespace {
@@ -28,9 +28,12 @@ constexpr size_t stretchCells = FP8_GEMM_REGISTER_BYTES == 32 ? 192 : 128;
 
 constexpr size_t maxStreamRows = 6;
 constexpr size_t maxStreamPanels = 4;
+/// Digits need no panels to hide latency, but two streams are read faster than
+/// one.
+constexpr size_t digitPanels = 2;
 constexpr size_t streamDepth = 4096;
-/// A lone stream of codes is slow to start, so its stretches are longer.
-constexpr size_t digitsDepth = 4 * streamDepth;
+/// A stream is slow to start, and one row leaves room for longer stretches.
+constexpr size_t oneRowDepth = 4 * streamDepth;
 
 /// As many as leave a third of a tile's registers for decoding.
 constexpr size_t streamPanels(size_t rows) {
@@ -45,6 +48,9 @@ constexpr size_t strideFor(size_t cells) {
   return cells + cacheLine / sizeof(Cell);
 }
 
+template <typename Run>
+constexpr size_t runsBytes = oneRowDepth / Run::depth * sizeof(Run);
+
 struct Scratch {
   alignas(cacheLine) Cell lhs[maxRows * strideFor(stretchCells)];
   /// One stretch of an rhs that did not arrive packed.
@@ -54,13 +60,16 @@ struct Scratch {
   /// Those of one stretch, where they are applied to each segment's sums.
   float lhsScales[maxRows][maxTileSegments];
   Floats rhsScales[maxTileSegments];
-  Run runs[digitsDepth / runDepth];
+  alignas(cacheLine) std::byte runs[runsBytes<ByteRun<true, true>>];
   /// Indexed by panel, then by row.
   Floats sums[maxPanels * maxRows];
 };
 static_assert(maxStreamRows * strideFor(streamDepth) * sizeof(Cell) <=
               sizeof(Scratch::lhs));
-static_assert(digitsDepth * sizeof(Cell) <= sizeof(Scratch::lhs));
+static_assert(oneRowDepth * sizeof(Cell) <= sizeof(Scratch::lhs));
+// Packed or not, a row is cut into the same runs, and so rounds alike.
+static_assert(oneRowDepth % longRun == 0 &&
+              sizeof(Scratch::panel) / width % longRun == 0);
 static_assert(maxRows % tileRows == 0);
 static_assert(!FP8_GEMM_BF16_DOT ||
               2 * stretchCells <= minTileSegment * maxTileSegments);
@@ -165,52 +174,70 @@ private:
 
   template <typename Rhs, size_t Rows>
   void stream() {
-    constexpr size_t group = streamPanels(Rows);
     constexpr size_t stride = strideFor(streamDepth);
-    size_t stretch = isPacked()
-                         ? streamDepth
-                         : sizeof(Scratch::panel) / width / elementBytes<Rhs>;
-    if (suitsDigits(lhs, rhs))
-      stretch = digitsDepth;
-    if (hasSegments<Rhs>(rhs))
-      clearSums();
+    size_t stretch = Rows == 1 ? oneRowDepth : streamDepth;
+    if (!isPacked())
+      stretch = sizeof(Scratch::panel) / width / elementBytes<Rhs>;
+    size_t segment = segmentOf(rhs, stretchCells);
+    clearSums();
 
     for (size_t begin = 0; begin < lhs.depth; begin += stretch) {
       Interval depths{begin, min(stretch, lhs.depth - begin)};
       decodeRows<Fma>(lhs, rows, depths, true, scratch.lhs, stride);
-      if (suitsDigits(lhs, rhs) &&
-          splitIntoRuns(scratch.lhs, depths.size, scratch.runs)) {
-        for (size_t panel = 0; panel < panelCount; ++panel)
-          (rhs.isSigned
-               ? streamRuns<true>
-               : streamRuns<false>)(scratch.runs, rhs, columnOf(panel), depths,
-                                    fetchPanels<Rhs>(panel, depths).codes,
-                                    sumsOf(panel));
-        continue;
-      }
+      if constexpr (Integer<Rhs> && Rows == 1)
+        if (suitsDigits(lhs, rhs) && streamInDigits<Rhs>(depths))
+          continue;
 
-      size_t panel = 0;
-      // Each member of a group has a run of panels to itself, so that it reads
-      // on through memory, and its prefetches serve its next panel.
-      auto takeGroupsOf = [&]<size_t Count> {
-        size_t run = (panelCount - panel) / Count;
-        for (size_t first = panel; first < panel + run; ++first) {
-          Panels panels = fetchPanels<Rhs>(first, depths, Count, run);
-          if (hasSegments<Rhs>(rhs))
-            streamSegments<Rhs, Rows, stride>(
-                scratch.lhs, rhs, depths, segmentOf(rhs, stretchCells),
-                {panels, Count, columnOf(first), run, sumsOf(first)});
-          else if constexpr (!Integer<Rhs>)
-            streamTile<Rhs, Rows, Count, stride>(
-                scratch.lhs, panels, divideUp(depths.size, 2), begin > 0,
-                sumsOf(first), run * Rows);
-        }
-        panel += run * Count;
-      };
-      takeGroupsOf.template operator()<group>();
-      takeGroupsOf.template operator()<min(group, 2)>();
-      takeGroupsOf.template operator()<1>();
+      forEachGroup<Rhs, streamPanels(Rows)>(
+          depths, [&]<size_t Count>(const Group &group) {
+            if constexpr (Integer<Rhs>)
+              streamIntegers<Rhs, Rows, stride>(scratch.lhs, rhs, depths,
+                                                segment, group);
+            else
+              streamFloats<Rhs, Rows, Count, stride>(scratch.lhs, rhs, depths,
+                                                     segment, group);
+          });
     }
+  }
+
+  /// False, with nothing done, if the decoded row has no digits.
+  template <typename Rhs>
+  bool streamInDigits(Interval depths) {
+    if constexpr (Rhs::bits == 4)
+      return rhs.isSigned ? streamRuns<Rhs, NibbleRun<true>>(depths)
+                          : streamRuns<Rhs, NibbleRun<false>>(depths);
+    else if (std::is_same_v<Rhs, SymmetricInt8> && !hasBlocks(rhs))
+      return streamRuns<Rhs, ByteRun<true, false>>(depths);
+    else
+      return rhs.isSigned ? streamRuns<Rhs, ByteRun<true, true>>(depths)
+                          : streamRuns<Rhs, ByteRun<false, true>>(depths);
+  }
+
+  template <typename Rhs, typename Run>
+  bool streamRuns(Interval depths) {
+    static_assert(runsBytes<Run> <= sizeof(Scratch::runs));
+    auto *runs = reinterpret_cast<Run *>(scratch.runs);
+    if (!splitIntoRuns(scratch.lhs, depths.size, runs))
+      return false;
+    forEachGroup<Rhs, digitPanels>(
+        depths, [&]<size_t Count>(const Group &group) {
+          streamDigits<Run, Count>(runs, rhs, depths, group);
+        });
+    return true;
+  }
+
+  /// Calls `body.operator()<count>(group)` until all panels from `first` are
+  /// taken. Each member of a group has a run of panels to itself, so that it
+  /// reads on through memory, and its prefetches serve its next panel.
+  template <typename Rhs, size_t Count, typename Body>
+  void forEachGroup(Interval depths, Body body, size_t first = 0) {
+    size_t gap = (panelCount - first) / Count;
+    for (size_t panel = first; panel < first + gap; ++panel)
+      body.template operator()<Count>(
+          {fetchPanels<Rhs>(panel, depths, Count, gap), Count, columnOf(panel),
+           gap, sumsOf(panel)});
+    if constexpr (Count > 1)
+      forEachGroup<Rhs, Count / 2>(depths, body, first + gap * Count);
   }
 
   /// Finds a stretch of `count` panels that lie `gap` apart, packing it now if

@@ -70,9 +70,6 @@ public:
                : 0;
   }
 
-  /// Goes on to the next block.
-  void advance() { index += matrix.scaleLayout.blockStride; }
-
   /// Prefetches those that lie `distance` entries further on.
   [[gnu::always_inline]] void prefetchAt(size_t distance) const {
     for (size_t byte = 0; byte < sizeof(Floats); byte += cacheLine)

@@ -120,79 +120,15 @@ template <typename Arithmetic, size_t Rows, size_t LhsStride>
 
 /// Has the sums computed by this point. The compiler would put them off, and
 /// spill their operands meanwhile.
-template <size_t Lanes>
-[[gnu::always_inline]] inline void settle(Vector<float, Lanes> &sums) {
+template <typename Lanes>
+[[gnu::always_inline]] inline Lanes settled(Lanes sums) {
   if constexpr (sizeof sums <= nativeBytes) {
     asm volatile("" : "+v"(sums));
   } else {
-    Vector<float, Lanes / 2> low = sums.lo, high = sums.hi;
-    settle<Lanes / 2>(low);
-    settle<Lanes / 2>(high);
-    sums.lo = low;
-    sums.hi = high;
+    sums.lo = settled(sums.lo);
+    sums.hi = settled(sums.hi);
   }
-}
-
-/// Packed codes of evenly spaced panels.
-struct Panels {
-  const std::byte *codes;
-  size_t stride;
-};
-
-/// Like multiplyTile, but for so few rows that each weight is used as soon as
-/// it is decoded. It takes `Count` panels at once to hide the latency of FMA.
-/// Their sums lie `sumsStride` apart.
-template <typename F, size_t Rows, size_t Count, size_t LhsStride>
-[[gnu::noinline]] void streamTile(const Cell *lhs, Panels panels, size_t steps,
-                                  bool resume, Floats *sums,
-                                  size_t sumsStride) {
-  constexpr size_t unroll = min(sliceSteps<F>, Count == 1 ? 4 : 2);
-  constexpr size_t prefetchDistance = 4096 / Count;
-
-  Floats tile[Count * Rows];
-#pragma unroll
-  for (size_t i = 0; i < Count * Rows; ++i)
-    tile[i] = resume ? sums[i / Rows * sumsStride + i % Rows] : 0;
-
-  auto address = [&](size_t first, size_t i) {
-    return panels.codes + i % Count * panels.stride +
-           (first + i / Count) * stepBytes<F>;
-  };
-  // Each round starts to decode the next, so that no load waits for its store.
-  Staged<F> staged[unroll * Count];
-#pragma unroll
-  for (size_t i = 0; i < unroll * Count; ++i)
-    staged[i].start(address(0, i));
-
-  for (size_t first = 0; first < steps; first += unroll) {
-    size_t next = first + unroll < steps ? first + unroll : first;
-    for (size_t panel = 0; panel < Count; ++panel)
-      for (size_t byte = 0; byte < unroll * stepBytes<F>; byte += cacheLine)
-        prefetch(address(next, panel), prefetchDistance + byte);
-    Cell cells[2][Rows];
-#pragma unroll
-    for (size_t i = 0; i < unroll * Count; ++i) {
-      size_t panel = i % Count, depth = 2 * (first + i / Count);
-#pragma unroll
-      for (size_t odd = 0; odd < 2; ++odd) {
-        Step step = staged[i].finish();
-#pragma unroll
-        for (size_t row = 0; row < Rows; ++row) {
-          if (panel == 0)
-            cells[odd][row] = lhs[row * LhsStride + depth + odd];
-          Floats &sum = tile[panel * Rows + row];
-          sum =
-              Fma::accumulate(sum, cells[odd][row], odd ? step.odd : step.even);
-          settle<width>(sum);
-        }
-      }
-      staged[i].start(address(next, i));
-    }
-  }
-
-#pragma unroll
-  for (size_t i = 0; i < Count * Rows; ++i)
-    sums[i / Rows * sumsStride + i % Rows] = tile[i];
+  return sums;
 }
 
 } // namespace fp8::rt::gemm::FP8_GEMM_VARIANT
