@@ -168,7 +168,10 @@ private:
       shape[*dim] *= static_cast<int64_t>(copies.size());
       argument.setType(port.type.clone(shape));
       for (IRMapping &copy : copies) {
-        copy.map(argument, createSlice(b, argument, *dim, run));
+        Value slice = createSlice(b, argument, *dim, run);
+        copy.map(argument, slice);
+        if (slice != argument)
+          unreadSlices.insert(slice);
         run.begin += run.size;
       }
     }
@@ -197,6 +200,10 @@ private:
     b.setLoc(op->getLoc());
     IRMapping &copy = copies[index];
     auto position = static_cast<int64_t>(index);
+    // A slice may become a copy, which should not be made before its turn.
+    for (Value operand : getAllOperands(op))
+      if (Value slice = copy.lookupOrNull(operand); unreadSlices.erase(slice))
+        slice.getDefiningOp()->moveBefore(func.front().getTerminator());
     if (!repeats(op)) {
       op->moveBefore(func.front().getTerminator());
     } else if (!crossesMicrobatches(op)) {
@@ -244,6 +251,7 @@ private:
   SmallVector<IRMapping, 0> copies;
   DenseSet<Operation *> backward;
   DenseSet<Value> varying;
+  DenseSet<Value> unreadSlices;
   DenseSet<Operation *> early;
   DenseMap<Operation *, Value> totals;
 };

@@ -64,9 +64,9 @@ def test_pieces_are_cut_where_they_gain(plan):
 def test_a_pipeline_idles_as_it_fills_and_drains(plan, count):
     source = layers(*[32768] * 5, tokens=(count, 16384))
     estimate = plan(source, f"--mesh pp=4 --microbatches {count}")["estimate"]
-    assert estimate["seconds"] / estimate["compute_seconds"] == pytest.approx(
-        1 + 3 / count, rel=0.15
-    )
+    waiting = estimate["exposed_share"] * estimate["communication_seconds"]
+    busy = estimate["compute_seconds"] + waiting
+    assert estimate["seconds"] / busy == pytest.approx(1 + 3 / count, rel=0.15)
 
 
 def test_small_layers_are_named(plan):
@@ -77,7 +77,7 @@ def test_small_layers_are_named(plan):
 def test_ranks_trade_speed_for_memory(plan):
     source, flags = layers(*[2048] * 9, tokens=(32, 4096)), "--train adamw --ranks 4"
     roomy = plan(source, flags)
-    assert (roomy["mesh"], roomy["chosen"]["microbatches"]) == ({"dp": 4}, 1)
+    assert (roomy["mesh"], roomy["chosen"]["microbatches"]) == ({"pp": 1, "dp": 4, "tp": 1}, 1)
     limit = roomy["peak_bytes"] // 3
     tight = plan(source, f"{flags} --memory {limit}")
     assert tight["peak_bytes"] <= limit

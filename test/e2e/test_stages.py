@@ -14,7 +14,7 @@ WEIGHT_ONLY = ["fp8_weight", "int8_weight", "uint8_weight", "int4_weight"]
 
 
 def chain(layers, rows, width=64):
-    """Each layer keeps its input and its tanh for the backward pass."""
+    """The backward pass keeps the inputs of each layer and of its tanh."""
     g = Graph()
     x = g.input("x", torch.randn(rows, width))
     for index in range(layers):
@@ -174,7 +174,7 @@ def test_a_stage_holds_only_its_weights(target):
 
 @pytest.mark.parametrize("mesh", ["pp=4", "dp=2,pp=4"])
 def test_saved_activations_are_bounded_by_the_stages(target, mesh):
-    """Stage s of 4 holds 4 - s microbatches, of which each keeps 8 tensors of `size` bytes."""
+    """Stage s of 4 holds 4 - s microbatches. Each keeps two tensors for each of 8 layers."""
     rows, size = 256, 256 * 16 * 4
     replicas = 2 if "dp" in mesh else 1
 
@@ -185,7 +185,7 @@ def test_saved_activations_are_bounded_by_the_stages(target, mesh):
         return [int(each) / size for each in re.findall(r"main, arena of (\d+)", listing)]
 
     for stage, (few, many) in enumerate(zip(arenas(6), arenas(12), strict=True)):
-        assert 7 * (4 - stage) <= many <= 9 * (4 - stage) + 6
+        assert 15 * (4 - stage) <= many <= 16 * (4 - stage) + 6
         assert many < few + 0.5
 
 
