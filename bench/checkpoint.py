@@ -1,7 +1,7 @@
 """Times checkpoints of 2 GiB against plain files and torch.distributed.checkpoint.
 
 .venv/bin/python bench/checkpoint.py [--folder DIR] [--ranks N] [--rounds N]
-    [--only sharded|replicated|trainer]
+    [--only sharded|replicated|trainer] [--exchange broadcast|gather_rounds|none] [--no-peers]
 """
 
 import argparse
@@ -30,6 +30,7 @@ LAYERS = 11
 """Of the trainer's module. With AdamW's two moments, they are 33 such tensors."""
 OURS, PLAIN, TORCH = "fp8c", "plain files", "torch.distributed.checkpoint"
 OPERATIONS = "save", "load from disk", "load from the page cache"
+EXCHANGES = {"broadcast": "broadcast", "gather_rounds": "gather_rounds", "none": None}
 FP8_CKPT = Path(__file__).parents[1] / "build" / "bin" / "fp8-ckpt"
 
 
@@ -134,20 +135,22 @@ def merge_memory(path: Path, largest: int) -> Target:
 
 
 def dict_of(
-    title: str, state: dict[str, Any], plain: Contender, path: Path, rounds: int
+    title: str, state: dict[str, Any], plain: Contender, path: Path, args: argparse.Namespace
 ) -> Iterator[Target]:
     contenders = {
         PLAIN: plain,
         OURS: Contender(
             lambda path: fp8c.checkpoint.save(state, path),
-            lambda path: fp8c.checkpoint.load(state, path),
+            lambda path: fp8c.checkpoint.load(state, path, exchange=EXCHANGES[args.exchange]),
         ),
         TORCH: Contender(
             lambda path: dcp.state_dict_saver.save(state, checkpoint_id=path),
             lambda path: dcp.state_dict_loader.load(state, checkpoint_id=path),
         ),
     }
-    yield from race(title, contenders, path, rounds)
+    if args.no_peers:
+        del contenders[TORCH]
+    yield from race(title, contenders, path, args.rounds)
     savings = []
     pause = timed(lambda: savings.append(fp8c.checkpoint.save(state, path, background=True)))
     savings[0].wait()
@@ -156,27 +159,27 @@ def dict_of(
         print(f"\nA save in the background returns after {pause:.2f} s.")
 
 
-def sharded(path: Path, rounds: int) -> Iterator[Target]:
+def sharded(path: Path, args: argparse.Namespace) -> Iterator[Target]:
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     state = {
         str(index): distribute_tensor(torch.rand(SIDE, SIDE), mesh, [Shard(0)], src_data_rank=None)
         for index in range(TENSORS)
     }
     plain = plain_files([each.to_local() for each in state.values()])
-    yield from dict_of("sharded", state, plain, path, rounds)
+    yield from dict_of("sharded", state, plain, path, args)
     if dist.get_rank() == 0:
         yield merge_memory(path, state["0"].nbytes)
     remove(path)
 
 
-def replicated(path: Path, rounds: int) -> Iterator[Target]:
+def replicated(path: Path, args: argparse.Namespace) -> Iterator[Target]:
     state = {str(index): torch.rand(SIDE, SIDE) for index in range(TENSORS)}
     plain = plain_files(list(state.values()), replicated=True)
-    yield from dict_of("replicated", state, plain, path, rounds)
+    yield from dict_of("replicated", state, plain, path, args)
     remove(path)
 
 
-def trainer(path: Path, rounds: int) -> Iterator[Target]:
+def trainer(path: Path, args: argparse.Namespace) -> Iterator[Target]:
     """The step after a load moves the state into its program, so what that adds is counted."""
     module = torch.nn.Sequential(*(torch.nn.Linear(SIDE, SIDE, False) for _ in range(LAYERS)))
     optimizer, x = torch.optim.AdamW(module.parameters()), torch.randn(1, SIDE)
@@ -186,12 +189,12 @@ def trainer(path: Path, rounds: int) -> Iterator[Target]:
     calls = []
 
     def resume(path: Path) -> None:
-        calls.append(timed(ours.load, path))
+        calls.append(timed(lambda: ours.load(path, exchange=EXCHANGES[args.exchange])))
         ours.step(x)
 
     share = [torch.rand(SIDE // ours.dp_size, SIDE) for _ in range(3 * LAYERS)]
     contenders = {PLAIN: plain_files(share), OURS: Contender(ours.save, resume, step)}
-    yield from race("Trainer", contenders, path, rounds)
+    yield from race("Trainer", contenders, path, args.rounds)
     yield balance("Trainer", ours.save(path).written)
     remove(path)
     if dist.get_rank() == 0:
@@ -207,7 +210,7 @@ def run_rank(rank: int, args: argparse.Namespace, folder: Path) -> None:
     torch.manual_seed(0)
     dist.init_process_group("gloo", f"file://{folder}/store", world_size=args.ranks, rank=rank)
     parts = [PARTS[args.only]] if args.only else PARTS.values()
-    targets = [target for part in parts for target in part(folder / "saved", args.rounds)]
+    targets = [target for part in parts for target in part(folder / "saved", args)]
     if rank == 0:
         print_verdicts(f"{args.ranks} processes", targets)
     dist.barrier()
@@ -220,6 +223,8 @@ def main() -> None:
     parser.add_argument("--folder", default=".", help="on the disk to measure; needs 5 GB")
     parser.add_argument("--ranks", type=int, default=2, help="processes")
     parser.add_argument("--rounds", type=int, default=3, help="timed saves and loads")
+    parser.add_argument("--exchange", choices=EXCHANGES, default="broadcast", help="of our loads")
+    parser.add_argument("--no-peers", action="store_true", help=f"leave out {TORCH}")
     args = parser.parse_args()
     if min(args.ranks, args.rounds) < 1:
         parser.error("--ranks and --rounds must be positive")
