@@ -8,6 +8,7 @@ import sys
 import pytest
 import resuming
 import torch
+import torch.distributed.checkpoint as dcp
 from models import MLP, decibels, tiny, token_ids
 from resuming import Run
 from safetensors.torch import save_file
@@ -59,6 +60,7 @@ def test_a_run_goes_back_to_a_save_in_the_background(path, target):
     assert bits([run.train(2).losses, run.trainer.state_dict()]) == expected
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_state_moves_between_meshes(tmp_path):
     """A skipped step has each mesh take the state in, and changes none of it."""
 
@@ -72,6 +74,9 @@ def test_state_moves_between_meshes(tmp_path):
     first.save(tmp_path / "0")
     expected = read(tmp_path / "0")
     assert expected["1.down.grad_amax_history"].count_nonzero() == 3
+    theirs = {name: torch.zeros_like(each) for name, each in expected.items()}
+    dcp.load(theirs, storage_reader=dcp.HuggingFaceStorageReader(str(tmp_path / "0")))
+    assert bits(theirs) == bits(expected)
     for hop, mesh in enumerate(meshes[1:], 1):
         trainer = make(mesh)
         trainer.load(tmp_path / str(hop - 1))
