@@ -112,7 +112,11 @@ FailureOr<Cuts> cutAt(const Trunk &trunk, ArrayRef<StringRef> names,
       previous = position;
     }
 
+  // An error lists the first few, and blocks are the likeliest to be meant.
   auto modules = llvm::to_vector(starts.keys());
+  llvm::stable_sort(modules, [](StringRef a, StringRef b) {
+    return a.count('.') < b.count('.');
+  });
   Cuts cuts;
   for (StringRef name : names) {
     FailureOr<StringRef> module = findModule(modules, name, loc);
