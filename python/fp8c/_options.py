@@ -219,7 +219,7 @@ def _mesh(value: Any) -> Mesh:
     if not isinstance(value, Mapping):
         raise TypeError("expected a DeviceMesh, or a dict such as {'dp': 2, 'tp': 2}")
     sizes = {_choose("axis", axis, AXES): _count(size) for axis, size in value.items()}
-    return Mesh(*(sizes.get(axis, 1) for axis in ("dp", "tp", "pp")))
+    return Mesh(sizes.get("dp", 1), sizes.get("tp", 1), sizes.get("pp", 1))
 
 
 def _device_mesh(mesh: DeviceMesh) -> Mesh:

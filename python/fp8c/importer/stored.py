@@ -112,9 +112,9 @@ class StoredLayers:
     def _find(self) -> Iterator[tuple[str, Layer]]:
         layers, in_files = self._options.stored, FileNames(self._module)
         tied: dict[torch.Tensor, list[str]] = {}
-        for path, weight in self._module.named_parameters(remove_duplicate=False):
-            if weight.is_meta and weight.dtype in WIDE_TYPES and path.endswith(".weight"):
-                tied.setdefault(weight, []).append(path)
+        for path, parameter in self._module.named_parameters(remove_duplicate=False):
+            if parameter.is_meta and parameter.dtype in WIDE_TYPES and path.endswith(".parameter"):
+                tied.setdefault(parameter, []).append(path)
         for weight, paths in tied.items():
             for path in paths if type(weight) is torch.nn.Parameter else ():
                 owner = self._module.get_submodule(path.rpartition(".")[0])
