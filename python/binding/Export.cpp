@@ -28,11 +28,11 @@ fp8rt_dtype dtypeNamed(const std::string &name) {
   throw fp8rt::Error("there is no type '" + name + "'");
 }
 
-void create(Export *self, const Path &path,
-            const std::vector<Announced> &announced, const Path &base,
-            const std::string &recipe, const std::string &skip,
-            const std::string &format, const std::string &dtype,
-            uint64_t maxShardBytes) {
+void createExport(Export *self, const Path &path,
+                  const std::vector<Announced> &announced, const Path &base,
+                  const std::string &recipe, const std::string &skip,
+                  const std::string &format, const std::string &dtype,
+                  uint64_t maxShardBytes) {
   std::vector<fp8rt_export_tensor> tensors;
   tensors.reserve(announced.size());
   for (const auto &[name, type, shape, kind, tiedTo] : announced)
@@ -65,8 +65,8 @@ void write(Export &self, const std::string &name, nb::handle tensor) {
 void bindExport(nb::module_ &module) {
   using namespace nb::literals;
   nb::class_<Export>(module, "Export")
-      .def("__init__", create, "path"_a, "tensors"_a, nb::kw_only(), "base"_a,
-           "recipe"_a, "skip"_a = "", "format"_a = "", "dtype"_a = "",
+      .def("__init__", createExport, "path"_a, "tensors"_a, nb::kw_only(),
+           "base"_a, "recipe"_a, "skip"_a = "", "format"_a = "", "dtype"_a = "",
            "max_shard_bytes"_a = 0)
       .def("write", write, "name"_a, "tensor"_a)
       .def(

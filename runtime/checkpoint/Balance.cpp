@@ -14,7 +14,7 @@
 
 namespace fp8::rt::checkpoint {
 
-static uint64_t bytesOf(const Chore &chore) {
+static uint64_t sizeOfChore(const Chore &chore) {
   return chore.box.size() * chore.elementBytes;
 }
 
@@ -53,7 +53,7 @@ static void dealOut(std::span<const Chore> chores,
   std::span ranks(chores[chosen[0]].ranks);
   uint64_t total = 0;
   for (size_t index : chosen)
-    total += bytesOf(chores[index]);
+    total += sizeOfChore(chores[index]);
   std::vector<uint64_t> ends = findStretches(ranks, loads, total);
   // A stretch may be this much off, to spare a cut.
   uint64_t slack = total / ranks.size() / 64;
@@ -67,12 +67,12 @@ static void dealOut(std::span<const Chore> chores,
       loads[ranks[member]] += box.size() * chore.elementBytes;
     };
     Box rest = chore.box;
-    uint64_t end = begin + bytesOf(chore);
+    uint64_t end = begin + sizeOfChore(chore);
     for (; ends[member] + slack < end; ++member) {
       if (rest.size() < 2 || ends[member] <= begin + slack)
         continue;
       size_t dim = dimensionToCut(chore.box.shape, ranks.size());
-      uint64_t sliceBytes = bytesOf(chore) / chore.box.shape[dim];
+      uint64_t sliceBytes = sizeOfChore(chore) / chore.box.shape[dim];
       auto slices =
           int64_t((ends[member] - begin + sliceBytes / 2) / sliceBytes);
       if (slices >= rest.shape[dim])

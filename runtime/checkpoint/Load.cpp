@@ -14,7 +14,7 @@
 
 namespace fp8::rt::checkpoint {
 
-static std::string describeCall(const Request &request) {
+static std::string describeLoad(const Request &request) {
   if (request.refusal)
     throw Error("{}", *request.refusal);
   switch (request.exchange) {
@@ -81,7 +81,7 @@ Outcome
 load(Communicator &links, const Request &request,
      const std::function<std::vector<Shard>(const Checkpoint &)> &describe) {
   Consensus all{links, Checkpoint::subjectOf(request.path)};
-  all.agree([&] { return describeCall(request); });
+  all.agree([&] { return describeLoad(request); });
   std::optional<Checkpoint> own;
   const Checkpoint *checkpoint = request.opened;
   all.agree([&] {

@@ -17,7 +17,6 @@ add_custom_command(
           -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
   DEPENDS WireKernels.cu ../group/Message.h ../include/fp8rt/collectives.h
   WORKING_DIRECTORY ${wire_kernels})
-set_source_files_properties(CudaCodec.cpp PROPERTIES INCLUDE_DIRECTORIES ${wire_kernels})
 
 # NVIDIA's libraries are opened at run time, so this builds and links anywhere.
 add_library(fp8rt-cuda STATIC
@@ -47,3 +46,4 @@ add_library(fp8rt-cuda STATIC
 target_link_libraries(fp8rt-cuda
   PUBLIC fp8rt-base
   PRIVATE fp8-cuda-headers ${CMAKE_DL_LIBS})
+target_include_directories(fp8rt-cuda PRIVATE ${wire_kernels})

@@ -14,7 +14,7 @@ namespace {
 /// an algorithm. PyTorch's allocators give both.
 constexpr uintptr_t cpuAlignment = 64, gpuAlignment = 256;
 /// Host memory is read in pieces of this size.
-constexpr size_t pieceBytes = 1 << 20;
+constexpr size_t stagingBytes = 1 << 20;
 /// The driver's limit for a copy of several rows.
 constexpr size_t largestPitch = INT32_MAX;
 
@@ -56,7 +56,7 @@ void copyFromHost(Device &device, std::byte *to, fb::DType dtype,
   size_t toSize = sizeOf(dtype), fromSize = sizeOf(whole.dtype);
   // On the way to a GPU, each piece is put together on the host.
   std::vector<std::byte> staging(
-      device.accelerator() ? std::min(part.size() * toSize, pieceBytes) : 0);
+      device.accelerator() ? std::min(part.size() * toSize, stagingBytes) : 0);
   size_t done = 0;
   auto finishPiece = [&] {
     if (!staging.empty())
@@ -68,13 +68,13 @@ void copyFromHost(Device &device, std::byte *to, fb::DType dtype,
   };
   auto take = [&](size_t offset, size_t count) {
     while (count > 0) {
-      size_t taken = std::min(count, (pieceBytes - done) / toSize);
+      size_t taken = std::min(count, (stagingBytes - done) / toSize);
       convert((staging.empty() ? to : staging.data()) + done, dtype,
               whole.data + offset * fromSize, whole.dtype, taken);
       done += taken * toSize;
       offset += taken;
       count -= taken;
-      if (done == pieceBytes)
+      if (done == stagingBytes)
         finishPiece();
     }
   };

@@ -46,7 +46,7 @@ fp8_add_stand_in(cuda 1
   kernel/Region.cpp kernel/ThreadIntrinsics.cpp
   support/Counters.cpp support/Refusal.cpp support/Settings.cpp)
 target_link_libraries(fp8sim-cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(kernel/Module.cpp PROPERTIES COMPILE_DEFINITIONS
+target_compile_definitions(fp8sim-cuda PRIVATE
   FP8SIM_RETARGET="${FP8_SIMULATOR_DIR}/fp8sim-retarget")
 set_source_files_properties(kernel/Arithmetic.cpp kernel/Conversions.cpp
   PROPERTIES COMPILE_OPTIONS -frounding-math)

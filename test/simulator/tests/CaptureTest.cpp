@@ -9,7 +9,7 @@ using testing::ElementsAre;
 
 namespace {
 
-constexpr auto unsupported = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+constexpr auto notInCapture = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 
 struct Capture : testing::Test, Gpu {
   CUstream side = newStream();
@@ -96,7 +96,7 @@ TEST_F(Capture, RefusesCallsThatCannotBeReplayed) {
       [&] { return cuMemcpyHtoDAsync(copy, &host, 4, stream); }};
   for (const auto &call : calls) {
     begin();
-    EXPECT_REFUSED(call(), unsupported, "not permitted during capture");
+    EXPECT_REFUSED(call(), notInCapture, "not permitted during capture");
     expectSpoiled();
   }
 }
@@ -118,7 +118,7 @@ TEST_F(Capture, KeepsEventsInsideAndOutsideApart) {
 
 TEST_F(Capture, RefusesTheWrongStream) {
   auto mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-  EXPECT_REFUSED(cuStreamBeginCapture(nullptr, mode), unsupported, "legacy");
+  EXPECT_REFUSED(cuStreamBeginCapture(nullptr, mode), notInCapture, "legacy");
   begin();
   EXPECT_REFUSED(cuStreamBeginCapture(stream, mode), CUDA_ERROR_ILLEGAL_STATE,
                  "already");
@@ -162,7 +162,7 @@ TEST_F(Capture, RestrictsOtherThreadsOnlyInGlobalMode) {
   EXPECT_OK(end());
 
   begin(CU_STREAM_CAPTURE_MODE_GLOBAL);
-  EXPECT_REFUSED(onAnotherThread(allocation), unsupported, "global capture");
+  EXPECT_REFUSED(onAnotherThread(allocation), notInCapture, "global capture");
   expectSpoiled();
 }
 
