@@ -37,11 +37,13 @@ template <typename Arithmetic>
       size_t blockEnd = (firstBlock + 1) * layout.blockDepth;
       prefetch(matrix.scales,
                (index + rowsAhead * layout.rowStride) * sizeof(float));
+      // Past the matrix may lie no page, and each prefetch would search for it.
+      size_t ahead = row + rowsAhead < matrix.rows ? rowsAhead * rowBytes : 0;
 #pragma nounroll
       for (size_t at = 0; at < depths.size; at += width) {
         size_t depth = depths.begin + at;
         const std::byte *source = matrix.data + row * rowBytes + depth * bytes;
-        prefetch(source, rowsAhead * rowBytes);
+        prefetch(source, ahead);
         Floats values = F::decode(
             loadUpTo<typename F::Codes>(source, (depths.size - at) * bytes));
         if (takesScales) {
