@@ -113,7 +113,7 @@ class StoredLayers:
         layers, in_files = self._options.stored, FileNames(self._module)
         tied: dict[torch.Tensor, list[str]] = {}
         for path, parameter in self._module.named_parameters(remove_duplicate=False):
-            if parameter.is_meta and parameter.dtype in WIDE_TYPES and path.endswith(".parameter"):
+            if parameter.is_meta and parameter.dtype in WIDE_TYPES and path.endswith(".weight"):
                 tied.setdefault(parameter, []).append(path)
         for weight, paths in tied.items():
             for path in paths if type(weight) is torch.nn.Parameter else ():
