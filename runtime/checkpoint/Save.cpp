@@ -62,11 +62,14 @@ Outcome save(Communicator &links, const Request &request,
     shards = describe();
     return offer(shards);
   });
+  std::vector<std::string> fingerprints =
+      all.gather([&] { return fingerprint(offers, shards); });
 
   Outcome outcome;
   auto job = std::make_shared<Job>();
   std::vector<std::string> tokens = all.gather([&] {
-    job->plan = planSave(offers, links.rank(), shards, request.isSerial);
+    job->plan =
+        planSave(offers, fingerprints, links.rank(), shards, request.isSerial);
     job->plan.manifest.metadata = request.metadata;
     for (Parcel &parcel : job->plan.parcels) {
       outcome.traffic.written += parcel.source.bytesOf(parcel.box);

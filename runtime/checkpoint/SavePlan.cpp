@@ -46,15 +46,15 @@ struct Offer {
   Box box;
   Shape block;
   unsigned replica;
-  /// Tells replicas that differ apart.
-  std::string fingerprint;
-  /// Whose it is, and its place among that rank's shards. These do not travel.
+  /// Whose it is, its place among that rank's shards, and what tells it from
+  /// replicas that differ. These do not travel with it.
   unsigned rank;
   size_t shard;
+  std::string fingerprint;
 
   static auto fields(auto &self) {
     return std::tie(self.name, self.attributes, self.form, self.box, self.block,
-                    self.replica, self.fingerprint);
+                    self.replica);
   }
 };
 
@@ -65,8 +65,12 @@ std::string fingerprintOf(const Shard &shard) {
   };
   if (shard.box.size() == 0)
     return sums;
-  add(shard.array,
-      shard.stored().firstSlab(blockBytes / sizeOf(shard.array.dtype)));
+  size_t size = sizeOf(shard.array.dtype);
+  if (shard.isOfSession)
+    add(shard.array, shard.stored().firstSlab(blockBytes / size));
+  else
+    for (const Box &slab : shard.stored().slabs(slabBytes / size))
+      add(shard.array, slab);
   if (shard.scaling) {
     sums += encode(shard.scaling->block);
     for (const Array &factor : shard.scaling->factors)
@@ -238,8 +242,7 @@ std::string offer(std::span<const Shard> shards) {
                                   .attributes = shard.attributes,
                                   .form = {shard.array.dtype, shard.whole},
                                   .box = shard.box,
-                                  .replica = shard.replica,
-                                  .fingerprint = fingerprintOf(shard)});
+                                  .replica = shard.replica});
     if (!shard.scaling)
       continue;
     offer.block = shard.scaling->block;
@@ -250,13 +253,30 @@ std::string offer(std::span<const Shard> shards) {
   return encode(offers);
 }
 
-SavePlan planSave(std::span<const std::string> offers, unsigned rank,
+std::string fingerprint(std::span<const std::string> offers,
+                        std::span<const Shard> shards) {
+  std::map<std::pair<std::string, Box>, unsigned> holders;
+  for (const std::string &ofRank : offers)
+    for (const Offer &offer : decode<std::vector<Offer>>(ofRank))
+      ++holders[{offer.name, offer.box}];
+  std::vector<std::string> sums;
+  sums.reserve(shards.size());
+  for (const Shard &shard : shards)
+    sums.push_back(holders[{shard.name, shard.box}] > 1 ? fingerprintOf(shard)
+                                                        : "");
+  return encode(sums);
+}
+
+SavePlan planSave(std::span<const std::string> offers,
+                  std::span<const std::string> fingerprints, unsigned rank,
                   std::span<const Shard> shards, bool isSerial) {
   std::map<std::string, std::vector<Offer>> tensors;
   for (unsigned holder = 0; holder < offers.size(); ++holder) {
+    auto sums = decode<std::vector<std::string>>(fingerprints[holder]);
     size_t shard = 0;
     for (Offer &offer : decode<std::vector<Offer>>(offers[holder])) {
       offer.rank = holder;
+      offer.fingerprint = sums.at(shard);
       offer.shard = shard++;
       tensors[offer.name].push_back(std::move(offer));
     }

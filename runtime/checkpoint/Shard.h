@@ -70,6 +70,8 @@ struct Shard {
   std::string attributes;
   /// Other names under which a load looks for it.
   std::vector<std::string> aliases;
+  /// A program keeps its replicas equal, so a save compares only their starts.
+  bool isOfSession = false;
 
   Box stored() const { return scaling ? scaling->packing.pack(box) : box; }
 };

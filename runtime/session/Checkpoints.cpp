@@ -31,7 +31,8 @@ static void addPart(std::vector<Shard> &shards, const fb::Tensor &tensor,
                       .box = box,
                       .array = {tensor.dtype(), frame, data, rank.gpu},
                       .replica = rank.number,
-                      .aliases = {names.begin() + 1, names.end()}});
+                      .aliases = {names.begin() + 1, names.end()},
+                      .isOfSession = true});
   };
   forEachBox(part, add);
   if (Box all = Box::whole(whole); all.size() == 0)
@@ -53,7 +54,12 @@ static Shard shardOfWeight(const fb::Tensor &tensor, const GivenTensor &given,
       given.file->evict();
     };
   }
-  return {tensor.name()->str(), given.shape, whole, array, rank};
+  return {.name = tensor.name()->str(),
+          .whole = given.shape,
+          .box = whole,
+          .array = array,
+          .replica = rank,
+          .isOfSession = true};
 }
 
 void Session::forEachState(

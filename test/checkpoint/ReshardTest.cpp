@@ -129,6 +129,18 @@ TEST_F(Reshard, OfReplicasThatDifferTheLowestCounts) {
   expectLoad(1, everywhere({wholeOf("w", {60, 60}, 2)}));
 }
 
+TEST_F(Reshard, ReplicasAreComparedToTheirLastElement) {
+  auto endingIn = [](uint32_t last, uint32_t replica) {
+    Floats values(600'000);
+    values.back() = float(last);
+    return Shards{{"w", values, {600, 1000}, {}, {}, replica}};
+  };
+  save(2, [&](unsigned rank) { return endingIn(rank, rank); });
+  expectLoad(1, everywhere(endingIn(0, 0)));
+  EXPECT_THAT(trySave(2, [&](unsigned rank) { return endingIn(rank, 0); }),
+              Each(HasSubstr("ranks 0 and 1 hold different values")));
+}
+
 TEST_F(Reshard, EachRankReadsOnlyWhatItNeeds) {
   constexpr uint64_t bytes = 3000 * 1000 * 4, block = 64 << 10;
   Extents shape{3000, 1000};

@@ -15,9 +15,9 @@ from ..quantized.tensor import QuantizedTensor, derive, parts_of
 class Shard:
     """The box of a larger tensor of `shape` that starts at `offsets`, both in elements.
 
-    Ranks that hold the same box are its replicas. It is written once. If their scales or first
-    64 KiB differ, the one with the lowest `replica` counts. A `QuantizedTensor`'s blocks count from
-    the box's own start.
+    Ranks that hold the same box are its replicas. It is written once. If they differ, the one with
+    the lowest `replica` counts, and two with one number are an error. A `QuantizedTensor`'s blocks
+    count from the box's own start.
     """
 
     tensor: torch.Tensor

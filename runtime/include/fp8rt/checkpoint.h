@@ -61,9 +61,8 @@ typedef struct fp8rt_shard {
   const int64_t *offsets;
   /** NULL is the buffer's shape. A load checks it against the checkpoint's. */
   const int64_t *whole_shape;
-  /** In a save, equal boxes are replicas, and are written once. Where their
-   * scales or first 64 KiB differ, the lowest number counts; two with one
-   * number are then an error. */
+  /** In a save, equal boxes are replicas, and are written once. Where they
+   * differ, the lowest number counts; two with one number are then an error. */
   uint32_t replica;
   /** NULL unless the buffer holds codes. */
   const fp8rt_quantization *quantization;
