@@ -166,6 +166,10 @@ void bindReading(nb::module_ &module) {
             new (self) Checkpoint(path.string());
           },
           Unlocked())
+      .def_static(
+          "exists",
+          [](const Path &path) { return Checkpoint::exists(path.string()); },
+          Unlocked())
       .def_prop_ro("tensors", listSaved)
       .def("verify",
            nb::overload_cast<uint32_t>(&Checkpoint::verify, nb::const_),

@@ -207,6 +207,13 @@ void fp8rt_saving_free(fp8rt_saving *saving) {
   delete saving;
 }
 
+fp8rt_status fp8rt_checkpoint_exists(const char *path, int *exists) {
+  return guard([&] {
+    *notNull(exists, "exists") =
+        checkpoint::isCheckpoint(notNull(path, "path"));
+  });
+}
+
 fp8rt_status fp8rt_checkpoint_open(const char *path,
                                    fp8rt_checkpoint **handle) {
   return guard([&] {

@@ -72,8 +72,10 @@ fs::path resolve(const fs::path &path) {
 }
 
 fs::path locate(const fs::path &folder) {
-  return !isListed(folder) && isListed(previousOf(folder)) ? previousOf(folder)
-                                                           : folder;
+  std::error_code error;
+  bool isVacant = !isListed(folder) || (fs::is_directory(folder, error) &&
+                                        fs::is_empty(folder, error));
+  return isVacant && isListed(previousOf(folder)) ? previousOf(folder) : folder;
 }
 
 static bool holdsCheckpoint(const fs::path &folder,
@@ -131,10 +133,10 @@ fs::path Draft::pathOf(const fs::path &folder, std::string_view token) {
 }
 
 Draft::Draft(fs::path destination) : folder(std::move(destination)) {
+  checkDestination(folder);
   if (fs::path found = locate(folder);
       found != folder && rename(found.c_str(), folder.c_str()) != 0)
     throw Error("cannot move '{}' back: {}", found.string(), systemError());
-  checkDestination(folder);
   sweep();
   do {
     name = uniqueToken();
@@ -158,7 +160,7 @@ bool Draft::create() {
 
 Draft::~Draft() {
   discard(path);
-  if (isListed(folder))
+  if (locate(folder) == folder)
     discard(previousOf(folder));
 }
 

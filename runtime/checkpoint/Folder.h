@@ -18,7 +18,8 @@ bool isShardName(std::string_view name);
 std::filesystem::path resolve(const std::filesystem::path &path);
 
 /// Where the checkpoint of a resolved path is. That is the path itself, unless
-/// a save died between the two renames that some file systems need.
+/// a save died between the two renames that some file systems need, and the
+/// path is still absent or an empty folder.
 std::filesystem::path locate(const std::filesystem::path &folder);
 
 /// Whether a folder has a shard, or a manifest that calls itself ours.

@@ -109,6 +109,24 @@ TEST_F(Atomic, RankZeroIsKilledWhereFoldersCannotBeSwapped) {
   EXPECT_GE(killEverywhere(0, 0, false), 20);
 }
 
+TEST_F(Atomic, AnEmptyFolderDoesNotHideWhatAKillMovedAside) {
+  fs::create_directory(path);
+  EXPECT_FALSE(fp8rt::Checkpoint::exists(path));
+  save(2, state(old));
+  fs::rename(path, folder.path / ".checkpoint.previous");
+  EXPECT_TRUE(fp8rt::Checkpoint::exists(path));
+  fs::create_directory(path);
+  EXPECT_TRUE(fp8rt::Checkpoint::exists(path));
+  EXPECT_FALSE(isFresh());
+
+  Disk full([](std::string_view call, const std::string &) {
+    return call == "write" ? ENOSPC : 0;
+  });
+  EXPECT_THAT(trySave(2, state(fresh)), Each(HasSubstr("No space left")));
+  EXPECT_FALSE(isFresh());
+  EXPECT_THAT(namesIn(folder.path), ElementsAre("checkpoint"));
+}
+
 TEST_F(Atomic, TheDiskFillsAtEachPoint) {
   save(2, state(old));
   for (int room = 0;; ++room) {

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from .._native import runtime
-from .._options import PathLike
+from .._options import PathLike, path_of
 from . import values
 from .nesting import Leaves
 from .parties import Loaded, Party, exchange_of
@@ -24,7 +24,7 @@ from .saving import Saving
 from .shards import Shard, sources_of
 from .targets import Targets
 
-__all__ = ["Loaded", "Saving", "Shard", "load", "read", "save"]
+__all__ = ["Loaded", "Saving", "Shard", "exists", "load", "read", "save"]
 
 
 def save(
@@ -72,6 +72,11 @@ def load(
     loaded = party.load(reader, targets, how)
     leaves.replace(found)
     return loaded
+
+
+def exists(path: PathLike) -> bool:
+    """Whether `load` would find a checkpoint. Unlike the folder, that outlasts any kill."""
+    return runtime.Checkpoint.exists(path_of(path))
 
 
 def read(path: PathLike, names: Iterable[str] | None = None) -> dict[str, torch.Tensor]:

@@ -69,6 +69,10 @@ public:
   explicit Checkpoint(const std::string &path)
       : Handle(fp8rt_checkpoint_open, path.c_str()) {}
 
+  static bool exists(const std::string &path) {
+    return detail::call<int>(fp8rt_checkpoint_exists, path.c_str()) != 0;
+  }
+
   fp8rt_checkpoint_info describe() const {
     return detail::call<fp8rt_checkpoint_info>(fp8rt_checkpoint_describe,
                                                get());

@@ -181,6 +181,11 @@ FP8RT_API void fp8rt_saving_free(fp8rt_saving *saving);
 
 /*===--- Reading, in one process ------------------------------------------===*/
 
+/** Gives 1 if `path` holds a checkpoint, even a damaged one or one that a save
+ * which died has left under another name. fp8rt_tensors_open goes by this. */
+FP8RT_CHECKED fp8rt_status fp8rt_checkpoint_exists(const char *path,
+                                                   int *exists);
+
 /** Checks the manifest and every shard's header, and reads no data. A folder of
  * PyTorch's shards, which has no manifest and no checksums, opens too. The
  * handle outlasts a save over its path. */
