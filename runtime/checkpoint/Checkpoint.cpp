@@ -207,7 +207,10 @@ bool isCheckpoint(const std::string &path) {
   // What is wrong with any other path is for its own reader to say.
   try {
     fs::path folder = findFolder(path);
-    return !isModelFolder(folder) && holdsCheckpoint(folder);
+    // PyTorch's shards may be those of a model's index. Ours never are.
+    std::error_code absent;
+    return holdsCheckpoint(folder) &&
+           (exists(folder / manifestName, absent) || !isModelFolder(folder));
   } catch (const Error &) {
     return false;
   }

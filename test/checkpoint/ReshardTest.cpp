@@ -190,6 +190,15 @@ TEST_F(Reshard, MergeGivesWholeTensors) {
                 HasSubstr("choose another folder"));
 }
 
+TEST_F(Reshard, AModelsFileBesideTheShardsIsNotTakenForThem) {
+  save(1, everywhere({wholeOf("w", {1, 1}, 1)}));
+  fp8rt::Checkpoint(path).merge(folder.path / "stale");
+  save(1, everywhere({wholeOf("w", {1, 1}, 2)}));
+  fs::rename(folder.path / "stale", path / "model.safetensors");
+  fp8rt::Tensors tensors(path);
+  EXPECT_EQ(*static_cast<const float *>(tensors.at("w").data), 2);
+}
+
 TEST_F(Reshard, ReadsPyTorchsShards) {
   path = FP8_TEST_DATA "/checkpoints/pytorch/sharded";
   fp8rt::Tensors expected(path.parent_path() / "expected.safetensors");
