@@ -207,6 +207,24 @@ def test_a_module_on_the_meta_device(path, tmp_path):
         assert contents(trainer, tmp_path / "a") == contents(first, tmp_path / "b")
 
 
+@pytest.mark.parametrize("kind", ["model", "shards"])
+def test_a_manifest_does_not_decide_what_weights_are(path, tmp_path, kind):
+    base, start = tmp_path / "base", Adapted().state_dict()
+    base.mkdir()
+    if kind == "model":
+        save_file(start, base / "model.safetensors")
+        (base / "manifest.json").write_text('{"files": ["model.safetensors"]}')
+    else:
+        writer = dcp.HuggingFaceStorageWriter(str(base), save_distributed=True)
+        dcp.save(start, storage_writer=writer, no_dist=True)
+    assert fp8c.checkpoint.exists(base) == (kind == "shards")
+    with torch.device("meta"):
+        trainer = trainer_of(Adapted(), weights=base, device="cpu")
+    assert bits(dict(trainer.state_dict())) == bits(dict(start))
+    trainer.save(path)
+    assert bits(read(path, start)) == bits(dict(start))
+
+
 def test_a_write_after_the_load_counts(path):
     first, second = (trainer_of(MLP().bfloat16()) for _ in range(2))
     x, target = (each.bfloat16() for each in batch())

@@ -1,7 +1,6 @@
 """An open checkpoint, for one process."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
@@ -37,10 +36,6 @@ class Reader:
         whole = Shard(tensor, [0] * tensor.dim(), tensor.shape)
         runtime.Load(self.checkpoint, [describe(name, whole, tensor)]).run()
         return tensor
-
-
-def is_checkpoint(path: Path) -> bool:
-    return (path / "manifest.json").is_file()
 
 
 def _allocate(saved: runtime.SavedTensor) -> torch.Tensor:

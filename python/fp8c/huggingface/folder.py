@@ -62,7 +62,7 @@ class Layer:
 def find_layers(path: Path | None) -> dict[str, Layer]:
     """A folder's float8 layers, by the name of their codes. Raises if they cannot be used."""
     config = Config.of(path) if path else None
-    if path is None or config is None:
+    if path is None or config is None or runtime.Checkpoint.exists(path):
         return {}
     entries = _list_tensors(path)
     coded = [x for x in entries.values() if x.dtype in FORMATS and x.name.endswith(".weight")]

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from ..checkpoint.reading import Reader, is_checkpoint
+from .. import checkpoint
+from ..checkpoint.reading import Reader
 from ..huggingface.folder import files_of, find_layers, widen
 from ..quantized.tensor import QuantizedTensor, derive, parts_of
 
@@ -41,7 +42,7 @@ def read_whole(
     module: torch.nn.Module, path: Path, stand_in: torch.Tensor, paths: Sequence[str]
 ) -> torch.Tensor:
     """One of them, which may be quantized. `path` may be a checkpoint."""
-    if is_checkpoint(path):
+    if checkpoint.exists(path):
         reader = Reader(path)
         value = reader.read(next(filter(reader.tensors.__contains__, paths), paths[0]))
         return value if isinstance(value, QuantizedTensor) else value.to(stand_in.dtype)
