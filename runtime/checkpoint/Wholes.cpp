@@ -8,6 +8,8 @@
 #include "checkpoint/Request.h"
 #include "support/Context.h"
 
+#include <algorithm>
+
 namespace fp8::rt::checkpoint {
 
 void verify(const Checkpoint &checkpoint, std::span<const std::string> names) {
@@ -65,6 +67,34 @@ void merge(const Checkpoint &checkpoint, const std::filesystem::path &path) {
   });
 }
 
+/// Under the names that programs have for the parts of a quantized weight.
+static void addParts(TensorSet &tensors,
+                     const std::shared_ptr<const Checkpoint> &checkpoint,
+                     const std::string &name,
+                     const Quantization &quantization) {
+  // A program's blocks are all of one size.
+  if (std::ranges::any_of(quantization.grid.dims, [](const Division &each) {
+        return !each.starts.empty();
+      }))
+    return;
+  auto add = [&](const std::string &part, const std::string &stored) {
+    const Tensor &saved = checkpoint->manifest.tensors.at(stored);
+    BoxReader reader = [=](const Box &box, std::byte *to, const Box &frame) {
+      within(checkpoint->subject(),
+             [&] { checkAndRead(*checkpoint, stored, box, to, frame); });
+    };
+    // Programs know bytes only as i8.
+    fb::DType dtype =
+        saved.dtype == fb::DType::U8 ? fb::DType::I8 : saved.dtype;
+    tensors.add(part, {.dtype = dtype, .shape = saved.shape, .reader = reader});
+  };
+  if (std::string codes = name + ".qdata";
+      !checkpoint->manifest.tensors.contains(codes))
+    add(codes, name);
+  for (const std::string &factor : quantization.factorsOf(name))
+    add(factor, factor);
+}
+
 TensorSet tensorsOf(const std::shared_ptr<const Checkpoint> &checkpoint) {
   TensorSet tensors(fmt::format("the checkpoint '{}'", checkpoint->path));
   for (const std::string &name : checkpoint->manifest.names()) {
@@ -77,6 +107,8 @@ TensorSet tensorsOf(const std::shared_ptr<const Checkpoint> &checkpoint) {
       });
     };
     tensors.add(name, {.dtype = dtype, .shape = shape, .reader = reader});
+    if (saved.quantization)
+      addParts(tensors, checkpoint, name, *saved.quantization);
   }
   return tensors;
 }

@@ -15,7 +15,7 @@ void verify(const Checkpoint &checkpoint, std::span<const std::string> names);
 void merge(const Checkpoint &checkpoint, const std::filesystem::path &path);
 
 /// Its tensors, whose boxes are checked and read when they are used. Quantized
-/// ones are f32.
+/// ones are f32, and also there as NAME.qdata, NAME.scale and NAME.zero_point.
 TensorSet tensorsOf(const std::shared_ptr<const Checkpoint> &checkpoint);
 
 } // namespace fp8::rt::checkpoint

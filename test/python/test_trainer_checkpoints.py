@@ -181,6 +181,14 @@ def test_frozen_weights_and_buffers(path, tmp_path, quantized):
     assert second.evaluate(*arguments) == first.evaluate(*arguments)
     assert second.step(*arguments) == first.step(*arguments)
     assert contents(second, tmp_path / "second") == contents(first, path)
+    if quantized:
+        with torch.device("meta"):
+            module = Adapted()
+        fp8c.quantize_(module, "int4_weight", skip="down", group_size=8)
+        third = trainer_of(module, weights=path, device="cpu")
+        third.load(path)
+        assert third.step(*arguments) == first.step(*arguments)
+        assert contents(third, tmp_path / "third") == contents(first, tmp_path / "first")
 
 
 def test_a_module_on_the_meta_device(path, tmp_path):

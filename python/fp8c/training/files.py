@@ -43,10 +43,20 @@ def read_whole(
 ) -> torch.Tensor:
     """One of them, which may be quantized. `path` may be a checkpoint."""
     if checkpoint.exists(path):
-        reader = Reader(path)
-        value = reader.read(next(filter(reader.tensors.__contains__, paths), paths[0]))
-        return value if isinstance(value, QuantizedTensor) else value.to(stand_in.dtype)
+        return _read_saved(Reader(path), stand_in, paths)
     if not isinstance(stand_in, QuantizedTensor):
         return read_tensors(module, path, {stand_in: paths})[stand_in]
     parts = {x: [f"{each}.{key}" for each in paths] for key, x in parts_of(stand_in).items()}
     return derive(stand_in, read_tensors(module, path, parts).__getitem__)
+
+
+def _read_saved(reader: Reader, stand_in: torch.Tensor, paths: Sequence[str]) -> torch.Tensor:
+    name = next(filter(reader.tensors.__contains__, paths), None)
+    if name is None and isinstance(stand_in, QuantizedTensor):
+        # fp8-run saves the parts one by one, and bytes as i8.
+        keys = {part: key for key, part in parts_of(stand_in).items()}
+        return derive(
+            stand_in, lambda x: _read_saved(reader, x, [f"{at}.{keys[x]}" for at in paths])
+        )
+    value = reader.read(name or paths[0])
+    return value if isinstance(value, QuantizedTensor) else value.to(stand_in.dtype)

@@ -164,7 +164,8 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_save(
 
 /** Loads that state, by name or alias, and `extras`. It may come before
  * fp8rt_session_load, which then needs only the frozen weights. For those,
- * fp8rt_tensors_open takes a checkpoint too. */
+ * fp8rt_tensors_open takes a checkpoint too. It has the parts of a quantized
+ * tensor as NAME.qdata, NAME.scale and NAME.zero_point. */
 FP8RT_CHECKED fp8rt_status fp8rt_session_restore(
     fp8rt_session *session, const char *path, const fp8rt_shard *extras,
     size_t count, const fp8rt_checkpoint_options *options);
