@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -99,11 +100,20 @@ class Options:
         """The importer's options for any float8 layers in `weights`, as they are now."""
         if not (layers := find_layers(self.weights)):
             return {}
+        wide = [(glob, name in (*WEIGHT_RECIPES, "none")) for glob, name in self._rules()]
+        return {"stored": layers, "wide_inputs": wide}
+
+    def leaves_wide(self, weight: str) -> bool:
+        """Whether the layer of the weight at this path has the recipe `none`."""
+        layer = weight.removesuffix(".weight")
+        return [name for glob, name in self._rules() if fnmatchcase(layer, glob)][-1] == "none"
+
+    def _rules(self) -> list[tuple[str, str]]:
+        """Globs with their recipes. The last that matches a layer counts."""
         default, *overrides = self.recipe.split(",")
         rules = [("*", default), *(each.rsplit("=", 1) for each in overrides)]
         rules += [(glob, "none") for glob in _items(self.skip)]
-        wide = [(glob.strip(), name in (*WEIGHT_RECIPES, "none")) for glob, name in rules]
-        return {"stored": layers, "wide_inputs": wide}
+        return [(glob.strip(), name) for glob, name in rules]
 
     def flags(self, target: str, mesh: Mesh) -> list[str]:
         """What fp8-compile must be told, for the ranks of one session."""

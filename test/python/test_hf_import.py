@@ -21,6 +21,7 @@ from folders import (
 from importing import Function
 from models import decibels, tiny, token_ids
 from safetensors.torch import load_file, save_file
+from saving import bits
 from torch import nn
 
 import fp8c
@@ -168,13 +169,15 @@ def test_groups_and_recipes_by_layer(tmp_path):
         assert decibels(ours, each @ weight.T) > 120
 
 
-def test_trainer_over_frozen_codes(folders):
+def test_trainer_over_frozen_codes(folders, tmp_path):
     folder, ids = folders("deepseek"), token_ids(2, 8)
     model, expected = on_meta(folder), reference(folder, (128, 128))
 
-    def trainer_of(parameters):
+    def trainer_of(parameters, weights=folder, **options):
         optimizer = torch.optim.SGD(parameters, lr=0.1)
-        return fp8c.Trainer(model, optimizer, lambda m, x: m(x, labels=x).loss, weights=folder)
+        return fp8c.Trainer(
+            model, optimizer, lambda m, x: m(x, labels=x).loss, weights=weights, **options
+        )
 
     with pytest.raises(ValueError, match="q_proj.weight' is stored as float8 codes.*freeze it"):
         trainer_of(model.parameters()).step(ids)
@@ -190,6 +193,38 @@ def test_trainer_over_frozen_codes(folders):
     narrow = reference(folder, (128, 128), straight_through)
     narrow(ids, labels=ids).loss.backward()
     assert decibels((before - state[name]) / 0.1, narrow.get_parameter(name).grad) > 40
+
+    trainer.save(run := tmp_path / "run")
+    saved, stored = (
+        fp8c.checkpoint.read(run)[f"{UP}.weight"],
+        load_file(folder / "model.safetensors"),
+    )
+    assert bits(saved.qdata) == bits(stored[f"{UP}.weight"])
+    assert bits(saved.scale) == bits(stored[f"{UP}.weight_scale_inv"])
+    loss = trainer.step(ids)
+    trainer.load(run)
+    assert trainer.step(ids) == loss
+    with pytest.raises(ValueError, match="q_proj.weight' is frozen.*would round again"):
+        trainer_of([model.get_parameter(name)], run)
+    wide = trainer_of([model.get_parameter(name)], run, recipe="none")
+    wide.load(run)
+    assert bits(wide.state_dict()) == bits(state)
+
+
+@pytest.mark.parametrize("scheme", ["tensor", "channel", "mx"])
+def test_a_trainer_saves_the_codes_of_other_schemes(folders, tmp_path, scheme):
+    model, stored = on_meta(folders(scheme)), load_file(folders(scheme) / "model.safetensors")
+    optimizer = torch.optim.SGD(model.model.norm.parameters())
+    trainer = fp8c.Trainer(model, optimizer, print, weights=folders(scheme))
+    trainer.save(tmp_path / "run")
+    trainer.load(tmp_path / "run")
+    saved, scale = (
+        fp8c.checkpoint.read(tmp_path / "run")[f"{UP}.weight"],
+        stored[f"{UP}.weight_scale"],
+    )
+    assert bits(saved.qdata) == bits(stored[f"{UP}.weight"])
+    scale = 2 ** (scale.float() - 127) if scheme == "mx" else scale.float()
+    assert torch.equal(saved.scale.float().flatten(), scale.flatten())
 
 
 def build(tmp_path, module, x, *flags, **keywords):

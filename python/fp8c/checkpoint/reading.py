@@ -30,9 +30,13 @@ class Reader:
             raise self.lacks("tensor", name)
         return self.tensors[name]
 
-    def read(self, name: str) -> torch.Tensor:
-        """Whole, and in the form in which it was saved."""
-        tensor = _allocate(self.find(name))
+    def read(self, name: str, wide: torch.dtype | None = None) -> torch.Tensor:
+        """Whole, and as it was saved. With `wide`, codes come as values of that type."""
+        saved = self.find(name)
+        if wide and saved.block is not None:
+            tensor = torch.empty(saved.shape, dtype=wide, device="cpu")
+        else:
+            tensor = _allocate(saved)
         whole = Shard(tensor, [0] * tensor.dim(), tensor.shape)
         runtime.Load(self.checkpoint, [describe(name, whole, tensor)]).run()
         return tensor

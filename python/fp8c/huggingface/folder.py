@@ -89,11 +89,16 @@ def files_of(path: Path) -> list[Path]:
     return [path / name for name in sorted(set(index["weight_map"].values()))]
 
 
-def widen(layer: Layer, codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
-    """The values of a layer's weight, in f32."""
+def typed_scale(layer: Layer, scale: torch.Tensor) -> torch.Tensor:
+    """A layer's stored scale, as a `QuantizedTensor` has it."""
     if scale.dtype == torch.uint8:
         scale = scale.view(torch.float8_e8m0fnu)
-    scale = scale.float().reshape(layer.grid)
+    return scale.to(layer.scale_type, copy=True).reshape(layer.grid)
+
+
+def widen(layer: Layer, codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    """The values of a layer's weight, in f32."""
+    scale = typed_scale(layer, scale).float()
     for dim, size in enumerate(layer.block):
         if size != WHOLE:
             scale = scale.repeat_interleave(size, dim).narrow(dim, 0, codes.shape[dim])

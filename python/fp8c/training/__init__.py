@@ -22,7 +22,7 @@ from ..distributed.links import Link
 from ..importer import Signature, flatten_arguments
 from . import optimizers
 from .batches import Replicas, Rows, stand_ins
-from .files import read_whole
+from .files import check_not_requantized, read_whole
 from .interrupts import uninterrupted
 from .objective import Objective
 from .program import Program
@@ -70,6 +70,8 @@ class Trainer(Opaque):
         optimizers.kind_of(optimizer)
         self._programs.held_state()
         device_of(self.module, self._options)
+        trained = optimizers.groups_of(optimizer, self.module)
+        check_not_requantized(self.module, trained, self._options)
 
         self._replicas = Replicas(self._ranks) if self._ranks.peers else None
         if self._replicas:

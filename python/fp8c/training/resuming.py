@@ -164,7 +164,8 @@ def _check_frozen_in_files(
     for path in party.share({path: weights[path].bytes for path in frozen}):
         each = parameters[path]
         given = read_whole(module, options.weights, each, paths[each])
-        if digest(given, each.dtype) != digest(reader.read(weights[path].name), each.dtype):
+        wide = None if isinstance(each, QuantizedTensor) else each.dtype
+        if digest(given, each.dtype) != digest(reader.read(weights[path].name, wide), each.dtype):
             raise ValueError(
                 f"'{path}' is frozen and on the meta device, so it comes from {options.weights},"
                 f" but the checkpoint has other values. Pass weights='{reader.path}'"

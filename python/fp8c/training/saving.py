@@ -71,5 +71,7 @@ def _outside_sessions(
         stand_ins = {name: tensors.pop(name) for name, x in list(tensors.items()) if x.is_meta}
         for name in party.share({name: each.nbytes for name, each in stand_ins.items()}):
             each = stand_ins[name]
-            tensors[name] = read_whole(programs.module, options.weights, each, paths[each])
+            tensors[name] = read_whole(
+                programs.module, options.weights, each, paths[each], keep_codes=True
+            )
     return tensors
