@@ -28,8 +28,8 @@ def read_tensors(
     files = files_of(path) if path.is_dir() else [path]
     opened: list[Any] = [safe_open(file, "pt") for file in files]
     holders = {name: file for file in opened for name in file.keys()}  # noqa: SIM118
-    in_files, values = FileNames(module), {}
-    coded = find_layers(path)
+    in_files, coded = FileNames(module), find_layers(path)
+    values: dict[torch.Tensor, torch.Tensor] = {}
     for stand_in, paths in wanted.items():
         names = [*paths, *(name for each in paths for name in in_files(each))]
         name = next(filter(holders.__contains__, names), None)
