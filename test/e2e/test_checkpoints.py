@@ -237,7 +237,7 @@ def test_another_program_takes_only_what_fits(run, compiler):
 
     use(run.source, "--train", "momentum")
     said = run.refusal("--resume", run.folder, "-o", run.output)
-    assert "no tensor 'trained.momentum_buffer'" in said
+    assert "no tensor 'trained.momentum_buffer'" in said and "give it as --weights" in said
     succeed(command("fp8-run", *run.args, "--weights", run.folder, "-o", run.output))
 
     use(run.source, "--recipe", "none", "--mesh", "tp=2")
@@ -245,6 +245,25 @@ def test_another_program_takes_only_what_fits(run, compiler):
     w = {name: each.double() for name, each in merge(run.folder, run.folder.parent).items()}
     expected = ((run.graph.inputs["x"] + w["drift"]) @ w["trained"].T @ w["frozen"].T).sum()
     assert decibels(load_file(run.output)["loss"], expected) > 100
+
+
+def test_what_a_program_has_no_use_for_is_not_lost(run, compiler):
+    before = files_in(run.folder)
+    resuming, saving = ["--resume", run.folder], ["--save", run.folder]
+    smaller = run.source.replace('fp8.param = "frozen", fp8.frozen', 'fp8.input = "frozen"')
+    inputs = save(run.graph.inputs | run.graph.weights, run.folder.parent / "more.safetensors")
+    run.args = [compiler(smaller, "--train", "adamw").path, "--inputs", inputs]
+    assert "no use for 'frozen'" in run.refusal(*resuming, *saving)
+
+    run.args[0] = compiler(run.source, "--train", "sgd").path
+    said = run.refusal(*resuming, "-o", run.output)
+    assert "no use for 'trained.exp_avg'" in said and "give it as --weights" in said
+    assert "would lose 'trained.exp_avg'" in run.refusal("--weights", run.folder, *saving)
+
+    run.args[0] = compiler(run.source, "--recipe", "none", "--mesh", "tp=2").path
+    assert "would lose 'optimizer.skipped'" in run.refusal(*resuming, *saving)
+    succeed(command("fp8-run", *run.args, *resuming, "-o", run.output))
+    assert files_in(run.folder) == before
 
 
 def test_a_bad_destination_is_refused_before_any_step(run, tmp_path):

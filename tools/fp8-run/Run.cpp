@@ -4,6 +4,7 @@
 
 #include "Bench.h"
 #include "Outputs.h"
+#include "Resuming.h"
 #include "fp8rt/Checkpoints.h"
 #include "support/Errors.h"
 
@@ -201,7 +202,9 @@ void Job::work(fp8rt::Session &session, std::optional<fp8rt::Trace> &trace,
   if (leads && options.rendezvous)
     checkWritable(options);
   if (options.resume)
-    fp8rt::restore(session, *options.resume);
+    resume(program, session, options, training.has_value(), leads);
+  if (options.save)
+    checkNothingIsLost(program, options);
   fp8rt::Tensors weights = openIfGiven(
       options.weights.empty() ? options.resume.value_or("") : options.weights);
   {
