@@ -110,6 +110,9 @@ fp8rt_status fp8rt_checkpoint_export(const fp8rt_checkpoint *checkpoint,
                          tensor.shape.size(), tensor.shape.data()}};
       fp8rt::check(fp8rt_checkpoint_read(checkpoint, &whole, 1));
     };
-    exportSaved(weights, read, notNull(path, "path"), chosen);
+    for (const std::string &name :
+         exportSaved(weights, read, notNull(path, "path"), chosen))
+      if (options->on_base_tensor)
+        options->on_base_tensor(options->context, name.c_str());
   });
 }

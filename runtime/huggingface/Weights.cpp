@@ -187,6 +187,25 @@ Origins merge(const Origins &saved, const Origins &inBase, const Json &config,
   return all;
 }
 
+std::vector<std::byte> dataOf(const ModelTensor &saved, const ReadSaved &read) {
+  std::vector<std::byte> data(bytesOf(saved.dtype, saved.shape));
+  read(saved, data);
+  return data;
+}
+
+/// A tied model's state_dict() has both names too, so only values can tell.
+void checkHeadIsTied(const Origins &all, const ReadSaved &read,
+                     const fs::path &base) {
+  auto head = all.find(headName);
+  auto table = std::ranges::find_if(all, isTokenTable);
+  if (head != all.end() && head->second.saved && table != all.end() &&
+      table->second.saved &&
+      dataOf(*head->second.saved, read) != dataOf(*table->second.saved, read))
+    throw Error("'{}' and '{}' differ in the checkpoint, but the model in '{}' "
+                "ties them; give a base whose tie_word_embeddings is false",
+                head->first, table->first, base.string());
+}
+
 /// Files leave out a tied head, or hold a copy that training has outdated.
 void tieHead(Origins &all, const Json &config, const ExportOptions &options) {
   Json tied = config.value("tie_word_embeddings", Json());
@@ -228,8 +247,10 @@ bool isLeftOut(const std::string &name, const ExportOptions &options) {
   return isAmong(name, trainingState) || isAmong(name, options.drop);
 }
 
-void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
-                 const fs::path &path, const ExportOptions &options) {
+std::vector<std::string> exportSaved(std::span<const ModelTensor> saved,
+                                     const ReadSaved &read,
+                                     const fs::path &path,
+                                     const ExportOptions &options) {
   Json config = readModelConfig(options.base);
   TensorSet base = readBase(options.base);
   Origins fromCheckpoint, fromBase;
@@ -249,6 +270,11 @@ void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
   }
   Origins all = merge(unwrapped(fromCheckpoint, fromBase, config), fromBase,
                       config, options.base);
+  // Where the config does not say, files without a head show the tie.
+  if (Json tied = config.value("tie_word_embeddings", Json());
+      tied == true ||
+      (tied.is_null() && !fromBase.empty() && !fromBase.contains(headName)))
+    checkHeadIsTied(all, read, options.base);
   tieHead(all, config, options);
 
   std::vector<ModelTensor> tensors;
@@ -257,18 +283,20 @@ void exportSaved(std::span<const ModelTensor> saved, const ReadSaved &read,
     tensors.back().kind = guessKind(origin.tensor, config);
   }
   ModelWriter writer(path, tensors, options);
+  std::vector<std::string> taken;
   for (const auto &[name, origin] : all) {
     const ModelTensor &tensor = origin.tensor;
     if (origin.saved) {
-      std::vector<std::byte> data(bytesOf(tensor.dtype, tensor.shape));
-      read(*origin.saved, data);
+      std::vector<std::byte> data = dataOf(*origin.saved, read);
       writer.write(name, {tensor.dtype, tensor.shape, data});
     } else if (origin.inBase) {
       writer.write(name, *origin.inBase);
       origin.inBase->file->evict();
+      taken.push_back(name);
     }
   }
   writer.finish();
+  return taken;
 }
 
 } // namespace fp8::rt

@@ -287,6 +287,23 @@ def test_where_a_checkpoint_keeps_the_model(saved, tmp_path):
         shutil.rmtree(tmp_path / "export")
 
 
+def test_a_base_that_is_tied_otherwise(saved, tmp_path):
+    model, checkpoint, base = saved
+    state, tied, folder = model.state_dict(), tmp_path / "tied", tmp_path / "export"
+    tiny("llama", tie_word_embeddings=True).save_pretrained(tied)
+    failed = export(checkpoint, tied, folder)
+    assert failed.returncode == 1 and "ties them" in failed.stderr and not folder.exists()
+
+    state["lm_head.weight"] = state["model.embed_tokens.weight"]
+    fp8c.checkpoint.save(state, checkpoint)
+    assert export(checkpoint, tied, folder).returncode == 0
+
+    del state["lm_head.weight"]
+    fp8c.checkpoint.save(state, checkpoint)
+    done = export(checkpoint, base, folder)
+    assert done.returncode == 0 and done.stderr.endswith(f"from '{base}': lm_head.weight\n")
+
+
 @pytest.mark.parametrize(
     ("tensors", "flags", "message"),
     [
@@ -385,5 +402,8 @@ def test_a_model_without_a_tokenizer(saved, tmp_path):
     trainer = trainer_of(tiny("llama"))
     with pytest.warns(UserWarning, match="no tokenizer was found"):
         trainer.export_hf(tmp_path / "export")
+    trainer.module.save_pretrained(bare := tmp_path / "bare")
+    with pytest.warns(UserWarning, match=f"no tokenizer was found in '{re.escape(str(bare))}'"):
+        trainer_of(load(bare)).export_hf(tmp_path / "export")
     trainer.export_hf(tmp_path / "export", tokenizer=saved[2])
     assert contents(tmp_path / "export")["tokenizer.json"] == contents(saved[2])["tokenizer.json"]

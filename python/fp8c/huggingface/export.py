@@ -123,7 +123,8 @@ class Export:
                     if not (base / file.name).exists():
                         (base / file.name).symlink_to(file)
             if not _has_tokenizer(base):
-                message = f"no tokenizer was found for '{path}'; pass one as tokenizer="
+                place = f"in '{origin}'" if origin else "since the model came from no folder"
+                message = f"no tokenizer was found {place}; pass one as tokenizer="
                 warnings.warn(message, stacklevel=1)
             yield base
 
@@ -163,7 +164,9 @@ def _find_origin(model: PreTrainedModel, options: Options) -> Path | None:
     if options.weights and (options.weights / "config.json").is_file():
         return options.weights
     name = model.config.name_or_path
-    if name and Path(name).is_dir():
+    if not name:
+        return None
+    if Path(name).is_dir():
         return Path(name).absolute()
     try:
         revision = getattr(model.config, "_commit_hash", None)

@@ -35,6 +35,10 @@ typedef struct fp8rt_export_options {
   const char *drop;
   /** The most data in one file, unless one layer has more. Default: 5 GB. */
   uint64_t max_shard_bytes;
+  /** For a checkpoint: called with `context` for each tensor that it lacks, and
+   * that is taken from `base`. */
+  void (*on_base_tensor)(void *context, const char *name);
+  void *context;
 } fp8rt_export_options;
 
 typedef enum fp8rt_export_kind {
