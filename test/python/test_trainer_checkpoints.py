@@ -9,6 +9,7 @@ import pytest
 import resuming
 import torch
 import torch.distributed.checkpoint as dcp
+from folders import command
 from models import MLP, decibels, tiny, token_ids
 from resuming import Run
 from safetensors.torch import save_file
@@ -295,3 +296,43 @@ def test_a_failed_load_or_save_changes_nothing(path, tmp_path):
         twins.trainer.save(path, extra={"module": twins.module})
     twins.step(*batch())
     twins.check_weights()
+
+
+def test_other_ties_or_groups_and_a_models_folder_are_refused(path, tmp_path):
+    def make(order=1, is_tied=False):
+        module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        if is_tied:
+            module[1].weight = module[0].weight
+        groups = [{"params": [x for x in module.parameters() if x.dim() == n]} for n in (1, 2)]
+        return trainer_of(module, lambda _: torch.optim.AdamW(groups[::order]))
+
+    make().save(path)
+    make().load(path)
+    with pytest.raises(RuntimeError, match=r"both '0\.weight' and '1\.weight'.*ties them"):
+        make(is_tied=True).load(path)
+    with pytest.raises(ValueError, match=r"'0\.weight' in parameter group 1.*in group 0"):
+        make(order=-1).load(path)
+    tiny("llama").save_pretrained(tmp_path / "model")
+    with pytest.raises(RuntimeError, match=r"holds a model.*weights="):
+        make().load(tmp_path / "model")
+
+
+def test_fp8_run_resumes_a_trainer_but_does_not_erase_its_extras(path, tmp_path):
+    class Loss(MLP):
+        def forward(self, x):
+            return super().forward(x).square().mean()
+
+    x, source, program = batch()[0], tmp_path / "loss.mlir", tmp_path / "loss.fp8x"
+    trainer = trainer_of(Loss(), loss_fn=lambda module, x: module(x))
+    trainer.step(x)
+    trainer.save(path, extra={"epoch": 3})
+    fp8c.export(Loss(), (x,), source)
+    assert command("fp8-compile", source, "--train", "adamw", "-o", program).returncode == 0
+    save_file({"x": x}, tmp_path / "inputs")
+    flags = program, "--inputs", tmp_path / "inputs", "--resume", path, "--save"
+    failed = command("fp8-run", *flags, path)
+    assert failed.returncode == 1 and "would lose the settings and extras" in failed.stderr
+    assert trainer.load(path) == {"epoch": 3}
+    done = command("fp8-run", *flags, tmp_path / "next")
+    assert done.returncode == 0 and "come from the flags" in done.stderr
+    assert read(tmp_path / "next")["optimizer.step"] == 2

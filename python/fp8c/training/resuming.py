@@ -7,7 +7,7 @@ import torch
 
 from .. import _weights
 from .._native import DTYPES, runtime
-from .._options import Options, PathLike
+from .._options import Options, PathLike, path_of
 from ..checkpoint import values
 from ..checkpoint.parties import Party, exchange_of
 from ..checkpoint.reading import Reader
@@ -33,7 +33,7 @@ def resume(
     """Returns the extras."""
     module, optimizer = programs.module, programs.optimizer
     with party.preparing_to_load():
-        how, reader = exchange_of(exchange), Reader(path)
+        how, reader = exchange_of(exchange), _open(path)
         found = values.find(reader, [RUN, EXTRA, RANDOM], party.rank, strict=False)
         run = found.get(RUN)  # One from fp8-run has only tensors.
         trained = optimizers.groups_of(optimizer, module)
@@ -43,6 +43,7 @@ def resume(
         small = _read_small(reader, module, weights, options)
         steps = int(small[optimizers.STEP])
         _check_optimizer(reader, optimizer, run, moments, steps)
+        _check_groups(reader, trained, run.get("groups", {}) if run else {})
         history = History.from_values(run["history"]) if run else History()
         history.account_for(steps, trained, moments)
         random_states = _random_states(reader, found, party, _weights.device_of(module, options))
@@ -63,6 +64,18 @@ def resume(
     for generator, state in random_states:
         generator.set_state(state)
     return dict(found.get(EXTRA, {}))
+
+
+def _open(path: PathLike) -> Reader:
+    """A model's files would open as shards, and then lack some tensor."""
+    folder = path_of(path)
+    is_saved = (folder / "manifest.json").exists() or any(folder.glob("shard-*"))
+    if (folder / "config.json").exists() and not is_saved:
+        raise runtime.Error(
+            f"{folder} holds a model, not a trainer's checkpoint. To start from it, use"
+            " from_pretrained, or give it as weights= for a module on the meta device"
+        )
+    return Reader(path)
 
 
 def _match(reader: Reader, name: str, like: torch.Tensor) -> runtime.SavedTensor:
@@ -88,7 +101,12 @@ def _match_weights(
     """fp8-run saves only those that its program has."""
     weights = {}
     for tensor, paths in paths_of(module).items():
-        name = next(filter(reader.tensors.__contains__, paths), paths[0])
+        name, *others = [each for each in paths if each in reader.tensors] or paths[:1]
+        if others:
+            raise runtime.Error(
+                f"the checkpoint {reader.path} has both '{name}' and '{others[0]}', but the module"
+                " ties them, so one would be lost"
+            )
         if run or paths[0] in trained or name in reader.tensors:
             weights[paths[0]] = _match(reader, name, tensor)
     known = _weights.stored_wholes(module)
@@ -184,6 +202,16 @@ def _check_optimizer(
         saved, own = (f"an optimizer with {' and '.join(x) or 'no moments'}" for x in (has, needs))
     if saved != own and (run or steps):
         raise ValueError(f"the checkpoint {reader.path} is of {saved}, but the trainer has {own}")
+
+
+def _check_groups(reader: Reader, trained: Mapping[str, int], saved: Mapping[str, int]) -> None:
+    """Settings go to the groups by their order."""
+    for path, group in trained.items():
+        if saved.get(path, group) != group:
+            raise ValueError(
+                f"the checkpoint {reader.path} has '{path}' in parameter group {saved[path]}, but"
+                f" the optimizer has it in group {group}"
+            )
 
 
 def _random_states(

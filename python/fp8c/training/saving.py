@@ -48,6 +48,7 @@ def collect(
         own[RUN] = {
             "optimizer": type(programs.optimizer).__name__,
             "param_groups": optimizers.settings_of(programs.optimizer),
+            "groups": optimizers.groups_of(programs.optimizer, programs.module),
             "weights": [paths[0] for paths in paths_of(programs.module).values()],
             "history": programs.history().to_values(),
         }
