@@ -21,12 +21,12 @@ SmallVector<const fb::StepT *> getSteps(const fb::ScheduleT &schedule,
   return steps;
 }
 
-int64_t getPeakBytes(ModuleOp module, const fb::ScheduleT &schedule,
-                     StringRef entry = "main") {
+int64_t getEntryPeakBytes(ModuleOp module, const fb::ScheduleT &schedule,
+                          StringRef entry = "main") {
   for (auto func : module.getOps<func::FuncOp>())
     if (getEntryName(func) == entry && !func->hasAttr(attr::kPrepare) &&
         llvm::is_contained(getRanks(func), int64_t{schedule.ranks.front()}))
-      return fp8::getPeakBytes(func);
+      return getPeakBytes(func);
   return 0;
 }
 
@@ -116,7 +116,7 @@ void writeCall(Json &json, ModuleOp module, const fb::ProgramT &program,
       return step->action.type == action;
     });
   };
-  json.attribute("peak_bytes", getPeakBytes(module, schedule, entry));
+  json.attribute("peak_bytes", getEntryPeakBytes(module, schedule, entry));
   json.attribute("kernels", count(fb::Action::Launch) +
                                 count(fb::Action::Matmul) +
                                 count(fb::Action::Attention) +
@@ -133,7 +133,7 @@ const fb::ScheduleT &findBusiest(ModuleOp module, const fb::ProgramT &program,
   auto weigh = [&](const auto &schedule) {
     return !stage || stage ==
                          mesh.getPosition(kStageAxis, schedule->ranks.front())
-               ? getPeakBytes(module, *schedule)
+               ? getEntryPeakBytes(module, *schedule)
                : -1;
   };
   return **llvm::max_element(
