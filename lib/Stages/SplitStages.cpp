@@ -138,7 +138,7 @@ public:
                    transfer(b, copies, handoff.getInput(), stage,
                             handoff.getFromAttr().getInt(),
                             handoff.getToAttr().getInt()));
-      else if (runners[&op].size() > 0 && runners[&op].test(stage))
+      else if (!runners[&op].empty() && runners[&op].test(stage))
         b.clone(op, copies);
     }
 
