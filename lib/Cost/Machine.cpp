@@ -6,8 +6,8 @@ namespace mlir::fp8 {
 
 constexpr int64_t kGB = 1'000'000'000;
 
-// The CPU's row is fitted to bench/estimates.py. No GPU's has been measured:
-// they are about two thirds of the data sheets' dense arithmetic, and five
+// bench/estimates.py checks the CPU's row. No GPU's has been measured: they
+// are about two thirds of the data sheets' dense arithmetic, and five
 // sixths of their bandwidths.
 // clang-format off
 constexpr Machine kMachines[] = {

@@ -1,4 +1,4 @@
-"""On real text, each recipe costs a pretrained model what it does in torchao."""
+"""On real text, float8 costs a pretrained model what it does in torchao."""
 
 import importlib
 from pathlib import Path
@@ -11,10 +11,11 @@ from models import pretrained, tokenizer
 TOKENS = 32 * 512
 
 
-@pytest.mark.parametrize("recipe", ["tensorwise", "rowwise"])
-def test_perplexity_is_within_a_hundredth_of_torchaos(recipe, monkeypatch):
+def test_perplexity_is_within_a_hundredth_of_torchaos(monkeypatch):
+    """A recipe takes minutes, so the benchmark alone has the others."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
     bench = importlib.import_module("perplexity")
     ids = tokenizer("smollm2")(bench.python_reference(), verbose=False).input_ids
-    ours, theirs = bench.compare(pretrained("smollm2"), bench.cut_windows(ids, TOKENS), recipe)
+    windows = bench.cut_windows(ids, TOKENS)
+    ours, theirs = bench.compare(pretrained("smollm2"), windows, "tensorwise")
     assert ours == pytest.approx(theirs, rel=0.01)
