@@ -61,7 +61,7 @@ void writeStageOf(Json &json, DictionaryAttr row) {
 
 /// A layer that arrived quantized or partitioned has no recipe or style of
 /// ours.
-void writeLayers(Json &json, ModuleOp module, const Findings &findings) {
+void writeLayers(Json &json, ModuleOp module) {
   auto rows = module->getAttrOfType<ArrayAttr>(attr::kLayers);
   SetVector<StringRef> names;
   llvm::StringMap<DictionaryAttr> recorded;
@@ -84,12 +84,6 @@ void writeLayers(Json &json, ModuleOp module, const Findings &findings) {
         json.attribute(key, value ? fixed(value) : "custom");
       }
       writeStageOf(json, recorded.lookup(name));
-      if (auto found = findings.layers.find(name);
-          found != findings.layers.end()) {
-        json.attribute("seconds", found->second.time);
-        if (found->second.isTooSmall)
-          json.attribute("too_small", true);
-      }
     });
 }
 
@@ -171,8 +165,7 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program,
         json.attribute("microbatches", findings.chosen->microbatches);
         json.attribute("recompute", fixed(findings.chosen->training.recompute));
       });
-    json.attributeObject("estimate",
-                         [&] { writeEstimate(json, findings.call); });
+    json.attributeObject("estimate", [&] { writeEstimate(json, findings); });
     if (withTimeline)
       json.attributeObject("timeline",
                            [&] { writeTimeline(json, findings.call); });
@@ -187,7 +180,7 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program,
     if (getStageCount(module) > 1)
       json.attributeArray("stages",
                           [&] { writeStages(json, module, program); });
-    json.attributeArray("layers", [&] { writeLayers(json, module, findings); });
+    json.attributeArray("layers", [&] { writeLayers(json, module); });
     json.attributeArray("embeddings", [&] { writeEmbeddings(json, module); });
     json.attributeArray("collectives_at_load", [&] {
       writeCollectives(json, program, getSteps(busiest, *busiest.prepare));

@@ -23,7 +23,7 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program,
                         const Findings &findings, bool withTimeline);
 
 /// The report's `estimate` and `timeline`.
-void writeEstimate(llvm::json::OStream &json, const Forecast &forecast);
+void writeEstimate(llvm::json::OStream &json, const Findings &findings);
 void writeTimeline(llvm::json::OStream &json, const Forecast &forecast);
 
 } // namespace mlir::fp8

@@ -107,7 +107,9 @@ function showLayers() {
     return bytes;
   };
   const embeddings = report.embeddings.map((each) => ({ ...each, recipe: "(embedding)" }));
-  const layers = [...embeddings, ...report.layers].map((each) => ({ ...each, bytes: takeBytes(each.name) }));
+  const estimates = new Map(Object.entries(report.estimate.layers));
+  const linears = report.layers.map((each) => ({ ...each, ...estimates.get(each.name) }));
+  const layers = [...embeddings, ...linears].map((each) => ({ ...each, bytes: takeBytes(each.name) }));
   const someHave = (field) => layers.some((layer) => layer[field]);
   const remarkOn = (layer) => (layer.too_small ? "too small to gain from fp8" : "");
 

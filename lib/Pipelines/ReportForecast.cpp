@@ -20,7 +20,8 @@ static void writeSpans(llvm::json::OStream &json, StringRef key,
   });
 }
 
-void writeEstimate(llvm::json::OStream &json, const Forecast &forecast) {
+void writeEstimate(llvm::json::OStream &json, const Findings &findings) {
+  const Forecast &forecast = findings.call;
   const StageForecast &slowest =
       *llvm::max_element(forecast.stages, [](const auto &a, const auto &b) {
         return a.computeTime + a.exposedTime < b.computeTime + b.exposedTime;
@@ -35,6 +36,11 @@ void writeEstimate(llvm::json::OStream &json, const Forecast &forecast) {
           ? std::min(1.0, slowest.exposedTime / slowest.communicationTime)
           : 0);
   json.attribute("bytes_moved", static_cast<int64_t>(slowest.trafficBytes));
+  llvm::json::Object layers;
+  for (const auto &[name, layer] : findings.layers)
+    layers[llvm::json::fixUTF8(name)] = llvm::json::Object{
+        {"seconds", layer.time}, {"too_small", layer.isTooSmall}};
+  json.attribute("layers", std::move(layers));
 }
 
 void writeTimeline(llvm::json::OStream &json, const Forecast &forecast) {

@@ -71,7 +71,11 @@ def test_a_pipeline_idles_as_it_fills_and_drains(plan, count):
 
 def test_small_layers_are_named(plan):
     report = plan(layers(64, 64, 8192, 8192), "--train sgd")
-    assert [each.get("too_small", False) for each in report["layers"]] == [True, True, False]
+    assert [each["too_small"] for each in report["estimate"]["layers"].values()] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_ranks_trade_speed_for_memory(plan):

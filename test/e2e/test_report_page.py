@@ -190,9 +190,7 @@ def large_stage(stage):
                     gather = {"op": "all_gather", "axis": "dp", "dtype": "e4m3"}
                     collectives.append(gather | {"bytes": MIB, "origin": name})
     layers = [
-        {"name": name, "recipe": "rowwise", "style": "colwise", "stage": stage}
-        | {"seconds": 0.002 if name.endswith("up") else 0.001, "too_small": name.endswith("k")}
-        for name in names
+        {"name": name, "recipe": "rowwise", "style": "colwise", "stage": stage} for name in names
     ]
     call = {"rank": 64 * stage, "peak_bytes": 2**36, "kernels": 9000, "matmuls": 5000}
     spans = {"compute": compute, "communication": communication}
@@ -209,6 +207,10 @@ def large_page(tmp_path_factory):
         [index * 0.00049, (40 + min(index, 2000 - index) // 50) << 30] for index in range(2000)
     ]
     estimate = {"machine": "H100", "seconds": SLOTS * 0.01, "exposed_share": 0.25}
+    estimate["layers"] = {
+        name: {"seconds": 0.002 if name.endswith("up") else 0.001, "too_small": name.endswith("k")}
+        for name in (layer["name"] for layer in layers)
+    }
     report = stages[0] | {
         "target": "sm_90",
         "mesh": {"pp": STAGES, "dp": 8, "tp": 8},

@@ -48,7 +48,7 @@ def test_swapped_weights_are_those_of_the_recipe(recipe, target):
     assert decibels(fp8c.compile(plain, recipe=recipe, **options)(x), expected) > 120
     compiled = fp8c.compile(module, **options)
     assert decibels(compiled(x), expected) > 120
-    assert [tuple(layer.values())[:3] for layer in compiled.report()["layers"]] == [
+    assert [tuple(layer.values()) for layer in compiled.report()["layers"]] == [
         ("up", "custom", "colwise"),
         ("down", "custom", "rowwise"),
     ]
