@@ -42,7 +42,7 @@ void decodeFrom(std::string_view &bytes, T &value) {
   };
   if constexpr (std::is_trivially_copyable_v<T>) {
     require(sizeof value);
-    std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.copy(reinterpret_cast<char *>(&value), sizeof value);
     bytes.remove_prefix(sizeof value);
   } else if constexpr (std::ranges::range<T>) {
     size_t count = 0;

@@ -19,6 +19,7 @@ void Exchange::want(const std::string &tensor, const Box &box, Sink sink) {
 
 std::string Exchange::describe() const {
   std::vector<Want> wants;
+  wants.reserve(sinks.size());
   for (const auto &[want, all] : sinks)
     wants.push_back(want);
   return encode(wants);

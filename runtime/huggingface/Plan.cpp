@@ -149,6 +149,7 @@ void untie(Json &config, const std::string &layer) {
 const ModelTensor &sourceOf(const ModelTensor &tensor,
                             std::span<const ModelTensor> tensors) {
   if (tensor.tiedTo.empty())
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): of `tensors`.
     return tensor;
   auto source = std::ranges::find(tensors, tensor.tiedTo, &ModelTensor::name);
   if (source == tensors.end() || !source->tiedTo.empty() ||

@@ -94,7 +94,8 @@ std::vector<Box> Box::slabs(size_t limit) const {
   for (size_t dim = dims() + 1; dim > 0;) {
     slabs.push_back(intersect(slab));
     for (dim = dims(); dim > 0; --dim) {
-      if ((slab.offsets[dim - 1] += slab.shape[dim - 1]) < end(dim - 1))
+      slab.offsets[dim - 1] += slab.shape[dim - 1];
+      if (slab.offsets[dim - 1] < end(dim - 1))
         break;
       slab.offsets[dim - 1] = offsets[dim - 1];
     }

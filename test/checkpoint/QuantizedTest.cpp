@@ -70,7 +70,8 @@ TEST_F(Quantized, BlocksAreFoundAcrossSlabsAndCuts) {
     return int8_t(row * 7 + column * 13);
   };
   auto scaleAt = [](int64_t row, int64_t column) {
-    return float(1 + row / 128 * 24 + column / 128);
+    int64_t block = row / 128 * 24 + column / 128;
+    return float(1 + block);
   };
   auto codesOf = [&](int64_t first, int64_t count) {
     std::vector<int8_t> codes;

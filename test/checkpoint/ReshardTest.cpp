@@ -73,6 +73,7 @@ TEST_F(Reshard, MissingTensorsStayIfThatIsAllowed) {
 }
 
 TEST_F(Reshard, NoRankWritesOverItsShare) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat.
   std::mt19937 random(1);
   for (unsigned trial = 0; trial < 12; ++trial) {
     // Two stages of `width` replicas, a weight tied across them, and a tensor

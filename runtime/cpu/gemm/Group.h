@@ -66,7 +66,8 @@ public:
   }
 
   [[gnu::always_inline]] void pass(size_t segment) {
-    if ((left -= segment) != 0)
+    left -= segment;
+    if (left != 0)
       return;
     left = blockDepth;
     if (!isInPlace) [[unlikely]]
