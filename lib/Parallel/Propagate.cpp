@@ -4,7 +4,8 @@
 // its operands, the leader and the largest first, and reshards those that
 // disagree. Any other op waits until a user asks for its result, and then takes
 // the layout that suits that user; so shardings flow backwards into biases,
-// masks and constants.
+// masks and constants. What is broadcast from smaller tensors is computed again
+// for a user that wants a slice, so that no rank holds it whole.
 //
 //===----------------------------------------------------------------------===//
 
@@ -38,6 +39,15 @@ bool roundsGradient(Operation *op) {
         !rule || !rule->isLinear || !op->hasOneUse())
       return roundsGradient(op);
   return true;
+}
+
+/// Whether `to` only adds splits to `from`.
+bool isSlicing(ShardingAttr from, ShardingAttr to) {
+  return from.getPartialAxes().empty() && to.getPartialAxes().empty() &&
+         from != to && llvm::all_of(llvm::seq(from.getRank()), [&](auto dim) {
+           ArrayRef<Split> kept = from.getSplits(dim);
+           return to.getSplits(dim).take_front(kept.size()) == kept;
+         });
 }
 
 class Propagator {
@@ -110,6 +120,8 @@ private:
   Value require(Value value, ShardingAttr wanted, Operation *user) {
     if (!lookup(value))
       value = decide(value, wanted.withoutPartial());
+    else if (broadcasts.contains(value) && isSlicing(lookup(value), wanted))
+      value = computeSlice(value, wanted);
     if (lookup(value) != wanted &&
         !(value.getDefiningOp<AmaxOp>() && value.hasOneUse()))
       value = reshard(value, lookup(value).withoutPartial(), user);
@@ -128,6 +140,27 @@ private:
       op = OpBuilder(op).clone(*op);
     visit(op, result.getResultNumber(), wanted);
     return op->getResult(result.getResultNumber());
+  }
+
+  bool isBroadcast(Operation *op) const {
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    return generic && generic.getNumResults() == 1 &&
+           generic.getNumReductionLoops() == 0 &&
+           llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+             Value value = operand.get();
+             return !isTensor(value) || !isRead(operand) ||
+                    broadcasts.contains(value) ||
+                    getNumElements(value) < getNumElements(op->getResult(0));
+           });
+  }
+
+  Value computeSlice(Value broadcast, ShardingAttr wanted) {
+    if (Value known = slices.lookup({broadcast, wanted}))
+      return known;
+    Operation *whole = broadcast.getDefiningOp();
+    Operation *slice = OpBuilder(whole).clone(*whole);
+    visit(slice, 0, wanted);
+    return slices[{broadcast, wanted}] = slice->getResult(0);
   }
 
   Value reshard(Value value, ShardingAttr wanted, Operation *user) {
@@ -244,6 +277,8 @@ private:
     op->setAttr(attr::kSharding, ArrayAttr::get(context, recorded));
     if (isLayer(op))
       layers.record(op);
+    if (isBroadcast(op))
+      broadcasts.insert(op->getResult(0));
   }
 
   /// Gathers into a matmul are the plan's intent; others are worth knowing of.
@@ -284,6 +319,8 @@ private:
   LayerShardings layers;
   DenseMap<Value, ShardingAttr> shardings;
   DenseMap<std::pair<Value, Attribute>, ReshardOp> reshards;
+  DenseSet<Value> broadcasts;
+  DenseMap<std::pair<Value, Attribute>, Value> slices;
 };
 
 /// A sharding that any function states for some state holds in all.

@@ -108,3 +108,23 @@ func.func @state_returns_as_it_came(%old: !m {fp8.state = "s", fp8.sharding = #r
                                     %new: !m {fp8.sharding = #columns}) -> (!m {fp8.state = "s"}) {
   return %new : !m
 }
+
+// Both steps of the broadcast are sliced at their source.
+// CHECK-LABEL: @broadcast_is_computed_in_slices
+// CHECK-NOT: fp8.reshard {{.*}} : tensor<8x8xf32>
+// CHECK: linalg.generic {{.*}} ins(%arg1 {{.*}} [#fp8.sharding<[{}, {tp:4}]>]
+// CHECK-NOT: fp8.reshard
+// CHECK: return
+func.func @broadcast_is_computed_in_slices(%x: !m {fp8.sharding = #columns},
+                                           %v: !v {fp8.sharding = #fp8.sharding<[{}]>}) -> !m {
+  %empty = tensor.empty() : !m
+  %wide = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
+                          iterator_types = ["parallel", "parallel"]} ins(%v : !v) outs(%empty : !m) {
+  ^bb0(%in: f32, %out: f32):
+    %exp = math.exp %in : f32
+    linalg.yield %exp : f32
+  } -> !m
+  %negated = arith.negf %wide : !m
+  %y = arith.mulf %x, %negated : !m
+  return %y : !m
+}
