@@ -22,9 +22,11 @@ constexpr int64_t kShortRow = 16384;
 /// What computing one element of an op takes, with all that is inlined in it.
 struct Cost {
   int64_t ops = 0, reads = 0;
+  /// Those of `reads` that many elements share, such as a row's maximum.
+  int64_t broadcastReads = 0;
 
   bool isCheap() const {
-    return reads == 0 ? ops <= 32 : reads == 1 && ops <= 3;
+    return reads == 0 ? ops <= 32 : reads - broadcastReads <= 1 && ops <= 3;
   }
 };
 
@@ -80,6 +82,10 @@ DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
                                     Cost{-1, 1});
       cost.ops += source.ops + 1;
       cost.reads += source.reads;
+      cost.broadcastReads +=
+          getNumElements(operand.get()) < getNumElements(op.getResult(0))
+              ? source.reads
+              : source.broadcastReads;
     }
     bool isFill = cost.ops == 0 && cost.reads == 0;
     bool savesMemory = isReadOnce(op.getResult(0), uses) ||

@@ -5,9 +5,9 @@ import math
 
 import pytest
 import torch
-from models import MLP
+from models import MLP, tiny, token_ids
 from torch import nn
-from training import Twins, adamw, batch, flat, sgd, squared_error
+from training import Twins, adamw, batch, flat, next_token, sgd, squared_error
 
 import fp8c
 
@@ -81,6 +81,21 @@ def test_no_mean_of_means(options):
     assert twins.trainer.evaluate(x, labels).item() == pytest.approx(1)
     twins.step(x, labels)
     twins.check_weights()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_cross_entropy_holds_no_wide_logits(ranks):
+    """A rank needs its share of the logits and of their gradient, at 2 bytes each."""
+    classes, tokens = 32768, 128
+
+    def peak_bytes(sequences):
+        lm = tiny("llama", vocab_size=classes, num_hidden_layers=1)
+        options = {"mesh": {"tp": ranks}, "param_dtype": torch.bfloat16, "recipe": "none"}
+        trainer = fp8c.Trainer(lm, sgd(lm), next_token, **options)
+        trainer.step(token_ids(sequences, tokens))
+        return trainer.report()["peak_bytes"]
+
+    assert peak_bytes(4) - peak_bytes(2) < 4.5 * 2 * tokens * classes / ranks
 
 
 @pytest.mark.parametrize("how", ["requires_grad", "not in the optimizer"])

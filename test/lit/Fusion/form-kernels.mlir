@@ -43,6 +43,21 @@ func.func @softmax(%x: !m) -> !m {
   return %y : !m
 }
 
+// A difference from a row's value is computed again, and never stored.
+// CHECK-LABEL: @shift_is_not_stored
+// CHECK-NEXT: fp8.launch {{.*}} -> tensor<64xf32>
+// CHECK: fp8.all_reduce
+func.func @shift_is_not_stored(%x: !m, %top: tensor<64xf32>, %zeros: tensor<64xf32>) -> (!m, tensor<64xf32>) {
+  %empty = tensor.empty() : !m
+  %tops = linalg.broadcast ins(%top : tensor<64xf32>) outs(%empty : !m) dimensions = [1]
+  %shifted = arith.subf %x, %tops : !m
+  %part = linalg.reduce { arith.addf } ins(%shifted : !m) outs(%zeros : tensor<64xf32>) dimensions = [1]
+  %sum = fp8.all_reduce sum %part over "tp" : tensor<64xf32>
+  %sums = linalg.broadcast ins(%sum : tensor<64xf32>) outs(%empty : !m) dimensions = [1]
+  %y = arith.divf %shifted, %sums : !m
+  return %y, %sum : !m, tensor<64xf32>
+}
+
 // CHECK-LABEL: @cast_and_its_transpose_share_a_read
 // CHECK-NEXT: :2 = fp8.launch {{.*}}(%arg0)
 // CHECK-NEXT: return
