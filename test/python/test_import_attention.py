@@ -23,6 +23,12 @@ def added(visible, hidden=-math.inf):
     return torch.zeros(visible.shape).masked_fill(~visible, hidden)
 
 
+def packed(*starts):
+    """Each sequence holds two texts that do not see each other; the second starts as given."""
+    text = torch.arange(6) >= torch.tensor(starts)[:, None]
+    return band() & (text[:, None, :, None] == text[:, None, None, :])
+
+
 def repeated(x):
     return x[:, :, None].expand(2, 2, 3, 6, 8).reshape(2, 6, 6, 8)
 
@@ -66,6 +72,8 @@ MASKS = [
     (lambda real, bias: band(offset=-1), "1x1x6x6xi1", ""),
     (lambda real, bias: band() | real, "2x1x6x6xi1", ""),
     (lambda real, bias: torch.stack([band(), band(window=2)])[:, None], "2x1x6x6xi1", ""),
+    (lambda real, bias: packed(6, 6), "", "causal"),
+    (lambda real, bias: packed(6, 2), "2x1x6x6xi1", ""),
 ]
 
 
@@ -108,3 +116,10 @@ def test_transformers_masks_stay_linear_in_size(family, heads, found):
     mlir, _ = import_module(tiny(family), (ids,), {"attention_mask": torch.ones_like(ids)})
     assert attentions(mlir) == [(heads, "2x1x1x11xi1", found)] * 2
     assert "11x11" not in mlir
+
+
+def test_a_batch_of_equal_masks_is_never_spelled_out():
+    """It would take 256 GiB."""
+    ids = torch.zeros(1, 1, dtype=torch.int64).expand(1024, 16384)
+    mlir, _ = import_module(tiny("llama"), (ids,), {"use_cache": False})
+    assert attentions(mlir) == [(3, "", "causal")] * 2

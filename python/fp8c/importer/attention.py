@@ -73,7 +73,7 @@ def split_mask(mask: Node, queries: int, keys: int) -> tuple[Band, Node | None]:
     fixed = _combine([each for each in terms if each.is_constant])
     varying = _combine([each for each in terms if not each.is_constant])
     if fixed:
-        visible = values = evaluate(fixed)
+        visible = values = evaluate(fixed, compact=True)
         if values.dtype != torch.bool:
             # The least finite number hides a key only while another is sure to be visible.
             hidden = values <= (-math.inf if varying else torch.finfo(values.dtype).min)

@@ -98,11 +98,30 @@ def find_reached(nodes: Iterable[Node]) -> list[Any]:
     return [node.args[0] for node in reached if node.op == SOURCE and node.args[0].has_gradient]
 
 
-def evaluate(constant: Node) -> Any:
-    """Has PyTorch compute a node that depends on no input, weight or state, on the CPU."""
+def _drop_repeats(x: torch.Tensor) -> torch.Tensor:
+    """Makes a unit of each dimension that `x` does not vary along. Floats stay: 0 equals -0."""
+    for dim in range(x.dim() if x.numel() and not x.is_floating_point() else 0):
+        if torch.equal(x, (first := x.narrow(dim, 0, 1)).expand_as(x)):
+            x = first
+    return x
+
+
+def evaluate(constant: Node, *, compact: bool = False) -> Any:
+    """Has PyTorch compute a node that depends on no input, weight or state, on the CPU.
+
+    A `compact` result only broadcasts to its shape: a batch of equal masks takes one's memory.
+    """
     values: dict[Node, Any] = {}
+
+    def whole(node: Node) -> Any:
+        value = values[node]
+        is_compact = isinstance(value, torch.Tensor) and value.shape != node.shape
+        return value.expand(node.shape).contiguous() if is_compact else value
+
     for node in in_order([constant]):
-        args, kwargs = substitute([node.args, node.kwargs], Node, values.__getitem__)
+        broadcasts = compact and torch.Tag.pointwise in getattr(node.op, "tags", ())
+        read = (lambda x: _drop_repeats(values[x])) if broadcasts else whole
+        args, kwargs = substitute([node.args, node.kwargs], Node, read)
         if "device" in kwargs:
             kwargs |= {"device": "cpu", "pin_memory": False}
         value = args[0] if node.op == LITERAL else node.op(*args, **kwargs)
