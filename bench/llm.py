@@ -1,11 +1,14 @@
-"""Times SmolLM2-135M under fp8c, transformers and torchao.
+"""Times SmolLM2-135M under fp8c, transformers, torchao and llama.cpp.
 
-.venv/bin/python bench/llm.py [--rounds N] [--only generate|prefill|python]
+.venv/bin/python bench/llm.py [--rounds N] [--only generate|int8|prefill|python]
+
+The int8 part needs llama.cpp's llama-bench on the PATH.
 """
 
 import argparse
 import multiprocessing
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -14,6 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
+import llama_cpp
 import llm_calls
 from tables import Target, print_table, print_verdicts
 
@@ -49,9 +53,10 @@ def race(prepare: Prepare, contenders: list[str], rounds: int) -> dict[str, list
 
 
 def report(title: str, seconds: dict[str, list[float]], tokens: int) -> dict[str, float]:
-    """Prints a race, and returns how many times faster than each contender fp8c is."""
+    """Prints a race, and returns how many times faster than each contender the first is."""
     medians = {name: statistics.median(times) for name, times in seconds.items()}
-    ratios = {name: median / medians["fp8c"] for name, median in medians.items()}
+    ours = next(iter(medians.values()))
+    ratios = {name: median / ours for name, median in medians.items()}
     rows = [
         [
             name,
@@ -80,7 +85,16 @@ def generate(rounds: int) -> Iterator[Target]:
     title = f"{llm_calls.NEW_TOKENS} tokens after {llm_calls.PROMPT_TOKENS}"
     ratios = report(title, seconds, llm_calls.NEW_TOKENS)
     ratio, best = min((ratios[dtype], dtype) for dtype in dtypes)
-    yield "generate", f"{ratio:.2f}× transformers in {best}", "at least 2.5×", ratio >= 2.5
+    yield "generate", f"{ratio:.2f}× transformers in {best}", "at least 3.5×", ratio >= 3.5
+
+
+def int8(rounds: int) -> Iterator[Target]:
+    figure, ratio = f"not run: no {llama_cpp.PROGRAM} on the PATH", 0.0
+    if shutil.which(llama_cpp.PROGRAM):
+        seconds = race(llm_calls.prepare_generate, [llm_calls.INT8, llm_calls.LLAMA_CPP], rounds)
+        ratio = report("With 8-bit weights", seconds, llm_calls.NEW_TOKENS)[llm_calls.LLAMA_CPP]
+        figure = f"{ratio:.2f}× {llm_calls.LLAMA_CPP}"
+    yield "generate, int8_weight", figure, "at least 1×", ratio >= 1
 
 
 def prefill(rounds: int) -> Iterator[Target]:
@@ -100,7 +114,7 @@ def python(_rounds: int) -> Iterator[Target]:
     yield "Python in a call, after the program", figure, "under 100 µs", cold < 100
 
 
-PARTS = {"generate": generate, "prefill": prefill, "python": python}
+PARTS = {"generate": generate, "int8": int8, "prefill": prefill, "python": python}
 
 
 def main() -> None:

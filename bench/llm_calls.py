@@ -1,11 +1,16 @@
 """The calls that llm.py times. A process prepares one of them, and then repeats it on request."""
 
+import os
+import resource
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import llama_cpp
 import torch
 from perplexity import MODEL, python_reference, with_torchao
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -19,14 +24,15 @@ PROMPT_TOKENS = 32
 NEW_TOKENS = 64
 RECIPE = "tensorwise"
 CALLS = 200
+INT8, LLAMA_CPP = "fp8c int8_weight", "llama.cpp Q8_0"
 
-_call: Callable[[], object]
+_timer: Callable[[], float]
 
 
 def repeat(call: Callable[[], object]) -> None:
     """Makes it the one that `time_call` times."""
-    global _call
-    _call = call
+    global _timer
+    _timer = partial(_seconds, call)
 
 
 def _load(tokens: int, dtype: str = "float32") -> tuple[Any, torch.Tensor]:
@@ -39,28 +45,40 @@ def _load(tokens: int, dtype: str = "float32") -> tuple[Any, torch.Tensor]:
 
 
 def prepare_generate(contender: str) -> None:
-    """`contender` is fp8c, or the dtype in which transformers runs."""
-    global _call
-    if contender == "fp8c":
+    """`contender` is fp8c, `INT8`, `LLAMA_CPP`, or the dtype in which transformers runs."""
+    if contender == LLAMA_CPP:
+        _prepare_llama_cpp()
+    elif recipe := {"fp8c": RECIPE, INT8: "int8_weight"}.get(contender):
         model, ids = _load(PROMPT_TOKENS)
-        _call = lambda: fp8c.generate(model, ids, max_new_tokens=NEW_TOKENS, recipe=RECIPE)  # noqa: E731
+        repeat(lambda: fp8c.generate(model, ids, max_new_tokens=NEW_TOKENS, recipe=recipe))
     else:
         model, ids = _load(PROMPT_TOKENS, contender)
-        _call = lambda: model.generate(ids, max_new_tokens=NEW_TOKENS, do_sample=False)  # noqa: E731
+        repeat(lambda: model.generate(ids, max_new_tokens=NEW_TOKENS, do_sample=False))
+
+
+def _prepare_llama_cpp() -> None:
+    global _timer
+    path = Path(os.environ["FP8C_CACHE_DIR"], "model.gguf")
+    llama_cpp.write_model(_load(0)[0], path)
+    _timer = partial(llama_cpp.time_generation, path, PROMPT_TOKENS, NEW_TOKENS)
 
 
 def prepare_prefill(contender: str) -> None:
-    global _call
     model, ids = _load(PREFILL_TOKENS)
     if contender == "fp8c":
         model = fp8c.compile(model, recipe=RECIPE)
     elif contender == "torchao float8":
         model = torch.compile(with_torchao(model, RECIPE), fullgraph=True)
-    _call = lambda: model(ids, use_cache=False).logits  # noqa: E731
+    repeat(lambda: model(ids, use_cache=False).logits)
 
 
 def time_call() -> float:
-    return _seconds(_call)
+    return _timer()
+
+
+def peak_bytes() -> int:
+    """The most that this process has had resident."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 class _Idle(torch.nn.Module):

@@ -10,14 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
-from tables import print_table, print_verdicts
+from tables import Target, print_table, print_verdicts
 
 ROOT = Path(__file__).resolve().parent.parent
+SHARDED = "fp8c, tp=2"
 PEERS = ["torch f32", "torch bf16", "torchao int8 weights", "torchao float8"]
 
 
@@ -73,12 +75,10 @@ def write_model(block: Block, folder: Path) -> None:
     save_file({"x": x}, folder / "inputs.safetensors")
 
 
-def measure_fp8c(
-    folder: Path, programs: Path, threads: int, recipe: str = "tensorwise"
-) -> Measurement:
+def measure_fp8c(folder: Path, programs: Path, threads: int, *flags: str) -> Measurement:
     program = folder / "model.fp8x"
     start = time.perf_counter()
-    run(programs / "fp8-compile", folder / "model.mlir", f"--recipe={recipe}", "-o", program)
+    run(programs / "fp8-compile", folder / "model.mlir", *flags, "-o", program)
     compile_seconds = time.perf_counter() - start
 
     output = run(
@@ -119,18 +119,29 @@ def print_times(seconds: dict[str, dict[Block, float]], peak: float) -> None:
     )
 
 
-def print_targets(ours: dict[Block, Measurement], peak: float, bandwidth: float) -> None:
+def compare_with_ceilings(
+    ours: dict[Block, Measurement], peak: float, bandwidth: float
+) -> list[Target]:
     of_peak = PREFILL.flops / ours[PREFILL].call_seconds / peak
     of_bandwidth = DECODE.weights / ours[DECODE].call_seconds / bandwidth
     memory = ours[DECODE].resident_bytes / DECODE.weights
     compiling = max(measurement.compile_seconds for measurement in ours.values())
-    targets = [
-        (str(PREFILL), f"{of_peak:.0%} of peak", "at least 65%", of_peak >= 0.65),
-        (str(DECODE), f"{of_bandwidth:.0%} of bandwidth", "at least 50%", of_bandwidth >= 0.5),
+    return [
+        (str(PREFILL), f"{of_peak:.0%} of peak", "at least 85%", of_peak >= 0.85),
+        (str(DECODE), f"{of_bandwidth:.0%} of bandwidth", "at least 80%", of_bandwidth >= 0.8),
         ("its memory after load", f"{memory:.2f}× the fp8 weights", "at most 1.3×", memory <= 1.3),
         ("fp8-compile", f"{compiling:.2f} s", "under 2 s", compiling < 2),
     ]
-    print_verdicts("SwiGLU block, tensorwise", targets)
+
+
+def compare_with_contenders(seconds: dict[str, dict[Block, float]]) -> Iterator[Target]:
+    ours = seconds["fp8c"]
+    if dtypes := [name for name in seconds if name.startswith("torch ")]:
+        lead, best = min((seconds[name][PREFILL] / ours[PREFILL], name) for name in dtypes)
+        yield str(PREFILL), f"{lead:.2f}× as fast as {best}", "at least 1×", lead >= 1
+    for block, taken in seconds[SHARDED].items():
+        cost = taken / ours[block]
+        yield f"{block}, tp=2", f"{cost:.2f}× one rank's time", "at most 1.1×", cost <= 1.1
 
 
 def parse_arguments(doc: str) -> argparse.Namespace:
@@ -152,13 +163,14 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as prefill, tempfile.TemporaryDirectory() as decode:
         folders = {PREFILL: Path(prefill), DECODE: Path(decode)}
-        ours = {}
+        ours, sharded = {}, {}
         for block, folder in folders.items():
             write_model(block, folder)
             ours[block] = measure_fp8c(folder, programs, threads)
+            sharded[block] = measure_fp8c(folder, programs, threads, "--mesh=tp=2").call_seconds
             ceilings.append(json.loads(run(programs / "fp8-bench-ceilings")))
 
-        seconds = {"fp8c": {block: ours[block].call_seconds for block in folders}}
+        seconds = {"fp8c": {block: ours[block].call_seconds for block in folders}, SHARDED: sharded}
         for peer in [] if args.no_peers else PEERS:
             print(f"timing {peer}", file=sys.stderr)
             seconds[peer] = {
@@ -169,7 +181,8 @@ def main() -> None:
     print(f"{threads} threads: peak {peak / 1e9:.0f} GFLOP/s ({instruction}),", end=" ")
     print(f"memory read at {bandwidth / 1e9:.1f} GB/s")
     print_times(seconds, peak)
-    print_targets(ours, peak, bandwidth)
+    targets = [*compare_with_ceilings(ours, peak, bandwidth), *compare_with_contenders(seconds)]
+    print_verdicts("SwiGLU block, tensorwise", targets)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def measure(block: Block, programs: Path, peers: list[str]) -> tuple[Seconds, fl
             ceilings = json.loads(run(programs / "fp8-bench-ceilings"))
             threads, bandwidth = ceilings["threads"], max(bandwidth, ceilings["bandwidth"])
             for recipe in RECIPES:
-                times[recipe].append(measure_fp8c(folder, programs, threads, recipe).call_seconds)
+                ours = measure_fp8c(folder, programs, threads, f"--recipe={recipe}")
+                times[recipe].append(ours.call_seconds)
             for peer in peers:
                 times[peer].append(measure_peer(peer, folder, threads))
     return {name: statistics.median(each) for name, each in times.items()}, bandwidth

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import llm_calls
 import torch
-from llm import first_call, new_process, race, report
+from llm import first_call, new_process, race, report, time_call
 from perplexity import MODEL, python_reference
 from tables import Target, print_verdicts
 from train_steps import LEARNING_RATE, NextToken, Regression, to_torchao, torch_step
@@ -48,18 +48,29 @@ def prepare_llama(contender: str) -> None:
 def block(rounds: int) -> Iterator[Target]:
     seconds = race(prepare_block, ["fp8c", TORCHAO, F32], 5 * rounds)
     ratios = report(f"SwiGLU {DIM} → {HIDDEN}, {TOKENS} tokens", seconds, TOKENS)
-    goal = 1.8 if torch.cpu.get_capabilities()["avx512_bf16"] else 1.5
+    goal = 2.2 if torch.cpu.get_capabilities()["avx512_bf16"] else 1.8
     yield "block", f"{ratios[TORCHAO]:.2f}× {TORCHAO}", f"at least {goal}×", ratios[TORCHAO] >= goal
     yield "block", f"{ratios[F32]:.2f}× {F32}", "above 1×", ratios[F32] > 1
 
 
-def llama(rounds: int) -> Iterator[Target]:
+def start(contender: str) -> tuple[float, int]:
+    """Returns the time of a process's first step, and its peak memory after two more."""
     with new_process() as process:
-        first = first_call(process, prepare_llama, "fp8c")
+        seconds = first_call(process, prepare_llama, contender)
+        for _ in range(2):
+            time_call(process)
+        return seconds, process.submit(llm_calls.peak_bytes).result()
+
+
+def llama(rounds: int) -> Iterator[Target]:
+    first, ours = start("fp8c")
     yield "SmolLM2-135M, first step", f"{first:.1f} s", "under 60 s", first < 60
     seconds = race(prepare_llama, ["fp8c", TORCHAO, F32], rounds)
     ratio = report(f"SmolLM2-135M, {SEQUENCES} × {TOKENS // SEQUENCES}", seconds, TOKENS)[TORCHAO]
-    yield "SmolLM2-135M", f"{ratio:.2f}× {TORCHAO}", "at least 1.5×", ratio >= 1.5
+    yield "SmolLM2-135M", f"{ratio:.2f}× {TORCHAO}", "at least 2×", ratio >= 2
+    _, theirs = start(TORCHAO)
+    figure = f"{ours / 1e9:.2f} GB, {ours / theirs:.2f}× {TORCHAO}"
+    yield "SmolLM2-135M, memory", figure, "at most 1×", ours <= theirs
 
 
 PARTS = {"block": block, "llama": llama}
