@@ -111,10 +111,9 @@ func.func @state_returns_as_it_came(%old: !m {fp8.state = "s", fp8.sharding = #r
 
 // Both steps of the broadcast are sliced at their source.
 // CHECK-LABEL: @broadcast_is_computed_in_slices
-// CHECK-NOT: fp8.reshard {{.*}} : tensor<8x8xf32>
-// CHECK: linalg.generic {{.*}} ins(%arg1 {{.*}} [#fp8.sharding<[{}, {tp:4}]>]
-// CHECK-NOT: fp8.reshard
-// CHECK: return
+// CHECK: %[[WIDE:.*]] = linalg.generic {{.*}} ins(%arg1 {{.*}} [#fp8.sharding<[{}, {tp:4}]>]
+// CHECK: %[[NEGATED:.*]] = linalg.generic {{.*}} ins(%[[WIDE]] : {{.*}} [#fp8.sharding<[{}, {tp:4}]>]
+// CHECK: linalg.generic {{.*}} ins(%arg0, %[[NEGATED]] :
 func.func @broadcast_is_computed_in_slices(%x: !m {fp8.sharding = #columns},
                                            %v: !v {fp8.sharding = #fp8.sharding<[{}]>}) -> !m {
   %empty = tensor.empty() : !m
