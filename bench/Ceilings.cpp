@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "PlainRead.h"
 #include "cpu/gemm/Gemm.h"
 
 #include <fmt/format.h>
@@ -70,43 +71,22 @@ double measureFlops(const Peak &peak) {
 
 //===--- Memory -----------------------------------------------------------===//
 
-/// Reads `bytes` as several interleaved streams. How many suit a CPU's
-/// prefetchers, and whether they want help, varies.
-template <size_t Streams, bool Prefetch>
-void readStreams(const std::byte *start, size_t bytes) {
-  constexpr size_t line = 64, distance = 1024;
-  // The skew keeps the streams in different cache sets.
-  size_t length = bytes / Streams, skew = 9 * line;
-  for (size_t offset = 0; offset < length; offset += line)
-    for (size_t stream = 0; stream < Streams; ++stream) {
-      const std::byte *at = start + stream * (length + skew) + offset;
-      if (Prefetch)
-        __builtin_prefetch(at + distance);
-      const auto *halves = reinterpret_cast<const __m256i *>(at);
-      asm volatile("" ::"x"(halves[0]), "x"(halves[1]));
-    }
-}
-
 double measureBandwidth() {
-  constexpr size_t slack = size_t{1} << 20;
   size_t threads = omp_get_max_threads();
   size_t share = std::max((size_t{2048} / threads), size_t{64}) << 20;
-  size_t total = threads * (share + slack);
+  size_t total = threads * share;
   auto *memory =
       static_cast<std::byte *>(mmap(nullptr, total, PROT_READ | PROT_WRITE,
                                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (memory == MAP_FAILED)
     throw std::system_error(errno, std::generic_category(), "mmap");
   madvise(memory, total, MADV_HUGEPAGE);
-  auto shareOf = [&](int thread) { return memory + thread * (share + slack); };
+  auto shareOf = [&](int thread) { return memory + thread * share; };
 #pragma omp parallel
-  std::memset(shareOf(omp_get_thread_num()), 1, share + slack);
+  std::memset(shareOf(omp_get_thread_num()), 1, share);
 
   double best = HUGE_VAL;
-  for (auto read :
-       {readStreams<1, false>, readStreams<1, true>, readStreams<2, false>,
-        readStreams<2, true>, readStreams<4, false>, readStreams<4, true>,
-        readStreams<8, false>, readStreams<8, true>})
+  for (auto read : fp8::bench::plainReads)
     best = std::min(best, bestSeconds(4, [&](int thread) {
                       read(shareOf(thread), share);
                     }));

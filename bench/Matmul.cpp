@@ -1,5 +1,7 @@
 //===- Matmul.cpp - Times the CPU's GEMM alone ----------------------------===//
 
+#include "PlainRead.h"
+#include "cpu/Pages.h"
 #include "cpu/gemm/Gemm.h"
 #include "support/Checked.h"
 
@@ -39,7 +41,17 @@ size_t bytesOf(fb::DType dtype) {
 struct alignas(256) Chunk {
   uint8_t bytes[256];
 };
-using Memory = std::vector<Chunk>;
+
+/// The runtime keeps weights in huge pages too.
+template <typename T>
+struct HugePages : std::allocator<T> {
+  T *allocate(size_t count) {
+    T *memory = std::allocator<T>::allocate(count);
+    rt::preferHugePages(std::as_writable_bytes(std::span(memory, count)));
+    return memory;
+  }
+};
+using Memory = std::vector<Chunk, HugePages<Chunk>>;
 
 /// Bytes that make ordinary numbers in every format.
 Memory randomMemory(size_t bytes) {
@@ -109,14 +121,32 @@ std::unique_ptr<rt::MatmulPlan> makePlan(rt::Gemm &gemm, const Options &options,
   return gemm.plan(*flatbuffers::GetTemporaryPointer(builder, matmul));
 }
 
+double timeRead(auto read, const Memory &memory) {
+  size_t share = memory.size() / omp_get_max_threads();
+  double start = omp_get_wtime();
+#pragma omp parallel
+  read(reinterpret_cast<const std::byte *>(
+           &memory[omp_get_thread_num() * share]),
+       share * sizeof(Chunk));
+  return omp_get_wtime() - start;
+}
+
+double medianOf(std::vector<double> times) {
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
 void measure(const Options &options) {
   auto gemm = rt::createGemm(options.isa, omp_get_max_threads());
   // Copies are used in turn, so that none stays in the cache.
   Weights first = makeWeights(*gemm, options);
   std::vector weights((options.megabytes << 20) / first.bytes() + 1, first);
 
-  fmt::print("{:>6} {:>10} {:>8} {:>12}\n", "m", "median ms", "GFLOP/s",
-             "weights GB/s");
+  fmt::print("{:>6} {:>10} {:>8} {:>12} {:>15}\n", "m", "median ms", "GFLOP/s",
+             "weights GB/s", "plain read GB/s");
+  auto next = [&, turn = size_t{0}]() mutable -> const Weights & {
+    return weights[turn++ % weights.size()];
+  };
   for (size_t m : options.tokens) {
     auto plan = makePlan(*gemm, options, m);
     Memory lhs = randomMemory(m * options.k * bytesOf(options.lhs));
@@ -124,9 +154,11 @@ void measure(const Options &options) {
                                  2);
     Memory result = randomMemory(m * options.n * sizeof(float));
 
-    std::vector<double> times;
+    // Plain reads take turns with the product, since a shared host's bandwidth
+    // changes from moment to moment.
+    std::vector<double> times, readTimes[bench::plainReads.size()];
     for (double total = 0; total < 0.3 || times.size() < 7;) {
-      const Weights &rhs = weights[times.size() % weights.size()];
+      const Weights &rhs = next();
       double start = omp_get_wtime();
       plan->run({.lhs = lhs.data(),
                  .lhsScales = dataOrNull(lhsScales),
@@ -135,12 +167,16 @@ void measure(const Options &options) {
                  .result = result.data(),
                  .rhsZeroPoints = dataOrNull(rhs.zeroPoints)});
       total += times.emplace_back(omp_get_wtime() - start);
+      for (size_t i = 0; i < bench::plainReads.size(); ++i)
+        readTimes[i].push_back(timeRead(bench::plainReads[i], next().codes));
     }
-    std::ranges::sort(times);
-    double seconds = times[times.size() / 2];
-    fmt::print("{:>6} {:>10.3f} {:>8.1f} {:>12.1f}\n", m, seconds * 1e3,
-               2 * m * options.n * options.k / seconds / 1e9,
-               first.bytes() / seconds / 1e9);
+    double seconds = medianOf(times), readSeconds = HUGE_VAL;
+    for (const std::vector<double> &each : readTimes)
+      readSeconds = std::min(readSeconds, medianOf(each));
+    fmt::print("{:>6} {:>10.3f} {:>8.1f} {:>12.1f} {:>15.1f}\n", m,
+               seconds * 1e3, 2 * m * options.n * options.k / seconds / 1e9,
+               first.bytes() / seconds / 1e9,
+               first.codes.size() * sizeof(Chunk) / readSeconds / 1e9);
   }
 }
 
