@@ -15,6 +15,7 @@ from pathlib import Path
 
 import gpu_peers as peers
 import torch
+from gpu_profile import describe_last_call
 from gpu_programs import (
     BLOCK_RECIPES,
     CASTS,
@@ -50,6 +51,7 @@ class Bench:
     programs: Path
     scratch: Path
     seconds: dict[str, float] = field(default_factory=dict)
+    profiles: list[str] = field(default_factory=list)
     has_failed: bool = False
 
     @contextlib.contextmanager
@@ -75,11 +77,12 @@ class Bench:
     def time_ours(self, program: str, *options: str) -> tuple[float, dict[str, Tensor]]:
         folder, outputs = self.sizes.folder(self.programs, program), self.scratch / "outputs"
         command = [str(self.build / "bin" / "fp8-run"), str(folder / "model.fp8x"), *options]
-        # The third call is the first that is only a graph launch.
-        command += ["--bench", "--repeat=3", f"--output={outputs}"]
+        trace = self.scratch / "trace.json"
+        command += ["--bench", "--repeat=3", f"--output={outputs}", f"--trace={trace}"]
         command += ["--iterations=1"] if self.gpus.simulator else []
         environment = os.environ | self.gpus.environment(folder)
         printed = subprocess.check_output(command, env=environment, text=True, timeout=60)
+        self.profiles.append(f"\n{program}: {describe_last_call(trace)}")
         return float(printed.split()[-1]) / 1e3, load_file(outputs, self.gpus.torch_device)
 
     def time_peer(self, call: peers.Call) -> float:
@@ -153,6 +156,10 @@ class Bench:
             verdict = "rehearsed" if self.gpus.simulator else verdict
         print(f"{title:<60}{goal:.2f}x   {verdict}")
 
+    def print_profiles(self) -> None:
+        if not self.gpus.simulator:
+            print(*self.profiles, sep="\n")
+
     def print_targets(self) -> None:
         print(f"\n{'Targets, set for an H100':<60}Goal    Measured")
         for cast in CASTS:
@@ -194,6 +201,7 @@ def main() -> None:
             bench.time_attention()
             bench.time_block(sizes.many_tokens, [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING])
         finally:
+            bench.print_profiles()
             bench.print_targets()
     sys.exit(int(bench.has_failed))
 

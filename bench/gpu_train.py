@@ -121,6 +121,7 @@ def main() -> None:
                 for problem in PROBLEMS:
                     time_steps(bench, problem, contenders, losses)
         finally:
+            bench.print_profiles()
             print(f"\n{'Targets':<60}Goal    Measured")
             for problem, goals in GOALS.items():
                 for peer, goal in goals.items():

@@ -1,5 +1,6 @@
 """The training steps that train.py and gpu_train.py time: models with their loss, and peers."""
 
+import dataclasses
 from collections.abc import Callable
 
 import torch
@@ -36,12 +37,13 @@ class NextToken(nn.Module):
         return loss
 
 
-def to_torchao(model: nn.Module, *, emulate: bool) -> None:
-    """Every linear layer, the head included, becomes tensorwise float8."""
+def to_torchao(model: nn.Module, recipe: str = "tensorwise", *, emulate: bool) -> None:
+    """Every linear layer, the head included, becomes float8."""
     # Imported late, so that a torchao that does not suit this PyTorch loses only its own rows.
     from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
-    convert_to_float8_training(model, config=Float8LinearConfig(emulate=emulate))
+    config = dataclasses.replace(Float8LinearConfig.from_recipe_name(recipe), emulate=emulate)
+    convert_to_float8_training(model, config=config)
 
 
 def torch_step(model: nn.Module, batch: list[Tensor], *, in_bf16: bool = False) -> Step:

@@ -19,7 +19,7 @@ from gpus import Gpus, find_gpus, sharing_environment
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("FP8_BUILD_DIR", ROOT / "build"))
 # Each part must end when this share of the time is up. It inherits what the earlier ones left.
-PARTS = {"conformance": 0.15, "python": 0.25, "tests": 0.55, "bench": 0.8, "train": 1.0}
+PARTS = {"conformance": 0.1, "python": 0.2, "tests": 0.5, "bench": 0.7, "passes": 0.85, "train": 1}
 GRACE_SECONDS = 10
 LOG_LIMIT = 1 << 20
 ONLY_OUR_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -145,13 +145,19 @@ class Check:
         words += [] if self.can_share_a_gpu else ["--no-gpu-sharing"]
         self.run("execution tests", [Command(words, ONLY_OUR_PLUGINS)], deadline)
 
+    def benchmark(self, name: str, script: str, deadline: float) -> None:
+        """Shows the table of targets, which comes last."""
+        words: list[str | Path] = [sys.executable, "-u", f"bench/{script}", BUILD, self.programs]
+        print(self.run(name, [Command(words)], deadline).log.rpartition("\n\n")[2][-6000:])
+
     def bench(self, deadline: float) -> None:
-        words: list[str | Path] = [sys.executable, "-u", "bench/gpu.py", BUILD, self.programs]
-        print(self.run("benchmarks", [Command(words)], deadline).log[-6000:])
+        self.benchmark("benchmarks", "gpu.py", deadline)
+
+    def passes(self, deadline: float) -> None:
+        self.benchmark("forward and backward", "gpu_passes.py", deadline)
 
     def train(self, deadline: float) -> None:
-        words: list[str | Path] = [sys.executable, "-u", "bench/gpu_train.py", BUILD, self.programs]
-        print(self.run("training benchmarks", [Command(words)], deadline).log[-6000:])
+        self.benchmark("training benchmarks", "gpu_train.py", deadline)
 
 
 def describe(gpus: Gpus) -> str:

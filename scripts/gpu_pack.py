@@ -92,7 +92,7 @@ def add_programs(programs: Path, packed: Path) -> None:
         sys.exit(f"gpu-check: {programs} holds no program for {ARCH}")
     for folder in folders:
         copy(folder, packed / folder.name)
-    for script in "gpu_programs.py", "gpu_train.py":
+    for script in "gpu_programs.py", "gpu_passes.py", "gpu_train.py":
         subprocess.check_call([sys.executable, ROOT / "bench" / script, BUILD, packed, ARCH])
 
 

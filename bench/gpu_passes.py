@@ -1,0 +1,211 @@
+"""Times a forward and a backward pass on a GPU, with no optimizer: a Llama's block, and one layer.
+
+Run it as: scripts/gpu-check --only passes
+"""
+
+import copy
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from gpu import Bench, require_decibels
+from gpu_programs import FULL, TINY, Sizes
+from gpus import find_gpus
+from torch import Tensor, nn
+from train_steps import to_torchao
+
+BF16, TORCHAO = "PyTorch bf16, compiled", "torchao float8, compiled"
+# Gradients travel in e5m2, and through a whole block. The time of a wrong one does not count.
+LEAST_DECIBELS = 15
+
+Inputs = dict[str, Tensor]
+"""Of these, only `x` needs a gradient."""
+
+
+class Block(nn.Module):
+    """At full size, one of Llama 3 8B's, on a single sequence."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        from transformers import AutoConfig
+        from transformers.models.llama.modeling_llama import LlamaDecoderLayer
+
+        super().__init__()
+        config = AutoConfig.for_model(
+            "llama",
+            hidden_size=sizes.dim,
+            intermediate_size=sizes.hidden,
+            num_attention_heads=sizes.attention["heads"],
+            num_key_value_heads=sizes.attention["key_heads"],
+            attn_implementation="sdpa",
+        )
+        self.layer = LlamaDecoderLayer(config, 0)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        y: Tensor = self.layer(x, position_embeddings=(cos, sin))
+        return y
+
+
+class Layer(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.layer = nn.Linear(sizes.dim, sizes.dim, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.layer(x)
+        return y
+
+
+def block(sizes: Sizes) -> tuple[nn.Module, Inputs]:
+    angles = torch.rand(1, sizes.many_tokens, sizes.attention["depth"] // 2).repeat(1, 1, 2) * 6
+    x = torch.randn(1, sizes.many_tokens, sizes.dim)
+    return Block(sizes), {"x": x, "cos": angles.cos(), "sin": angles.sin()}
+
+
+def layer(sizes: Sizes) -> tuple[nn.Module, Inputs]:
+    return Layer(sizes), {"x": torch.randn(sizes.dim, sizes.dim)}
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    recipe: str
+    build: Callable[[Sizes], tuple[nn.Module, Inputs]]
+    goals: dict[str, float]
+
+    def make(self, sizes: Sizes) -> tuple[nn.Module, Inputs]:
+        torch.manual_seed(0)
+        model, inputs = self.build(sizes)
+        inputs = {name: value.bfloat16() for name, value in inputs.items()}
+        inputs["x"].requires_grad_()
+        return model.bfloat16(), inputs
+
+
+PROBLEMS = [
+    Problem("block", "tensorwise", block, {BF16: 1.4, TORCHAO: 1.1}),
+    Problem("linear", "rowwise", layer, {BF16: 1.2}),
+]
+MOST_SAVED = 0.75
+
+
+def compile_passes(build: Path, programs: Path, target: str, sizes: Sizes) -> None:
+    from fp8c import importer
+
+    for problem in PROBLEMS:
+        with torch.device("meta"):
+            model, inputs = problem.make(sizes)
+        source = importer.import_module(model, (), inputs, importer.Options(gradients=True)).mlir
+        folder = sizes.folder(programs, f"passes-{problem.name}")
+        folder.mkdir(parents=True, exist_ok=True)
+        command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", "--backward"]
+        command += [f"--recipe={problem.recipe}", f"--report={folder / 'report.json'}"]
+        command += [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
+        subprocess.run(command, input=source, text=True, check=True)
+
+
+@dataclass
+class Result:
+    seconds: float
+    gradients: list[Tensor]
+    """Those of `x`, and then of the weights."""
+    saved_bytes: int
+    """What the backward pass keeps, apart from the inputs and the weights as they were given."""
+
+
+def run_ours(bench: Bench, name: str, model: nn.Module, inputs: Inputs, given: Tensor) -> Result:
+    """Each pass is timed by itself, so the host waits twice where the peers wait once."""
+    tensors = {key: value.detach() for key, value in inputs.items()} | model.state_dict()
+    forward, outputs = bench.time_ours(f"passes-{name}", bench.save("inputs", tensors))
+    saved = {key: value for key, value in outputs.items() if key.startswith("saved.")}
+    file = bench.save("inputs", tensors | saved | {"out0.grad": given})
+    backward, outputs = bench.time_ours(f"passes-{name}", file, "--entry=backward")
+    gradients = [outputs[f"{key}.grad"] for key in ["x", *model.state_dict()]]
+    return Result(forward + backward, gradients, sum(value.nbytes for value in saved.values()))
+
+
+def run_peer(bench: Bench, model: nn.Module, inputs: Inputs, given: Tensor) -> Result:
+    torch.compiler.reset()
+    model.compile(backend="aot_eager" if bench.gpus.simulator else "inductor", dynamic=False)
+    leaves = [inputs["x"], *model.parameters()]
+    kept: dict[int, int] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    def differentiate() -> tuple[Tensor, ...]:
+        return torch.autograd.grad(model(**inputs), leaves, given)
+
+    gradients = differentiate()
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        model(**inputs)
+    for tensor in [*leaves, *inputs.values()]:
+        kept.pop(tensor.untyped_storage().data_ptr(), None)
+    return Result(bench.time_peer(lambda: differentiate()[0]), list(gradients), sum(kept.values()))
+
+
+def time_passes(bench: Bench, problem: Problem) -> dict[str, Result]:
+    with torch.device(bench.gpus.torch_device):
+        model, inputs = problem.make(bench.sizes)
+    given = torch.randn_like(inputs["x"])
+    results: dict[str, Result] = {}
+    for contender in BF16, "fp8c", TORCHAO:
+        with bench.attempt(name := f"{problem.name}, {contender}"):
+            peer = copy.deepcopy(model)
+            if contender == TORCHAO:
+                to_torchao(peer, problem.recipe, emulate=bool(bench.gpus.simulator))
+            if contender == "fp8c":
+                result = run_ours(bench, problem.name, model, inputs, given)
+            else:
+                result = run_peer(bench, peer, inputs, given)
+            expected = results.get(BF16, result).gradients
+            for index, (ours, theirs) in enumerate(zip(result.gradients, expected, strict=True)):
+                require_decibels(f"gradient {index}", ours, theirs.float(), LEAST_DECIBELS)
+            results[contender], bench.seconds[name] = result, result.seconds
+    return results
+
+
+def main() -> None:
+    if len(sys.argv) == 4:  # With a target, only compile.
+        for each in FULL, TINY:
+            compile_passes(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], each)
+        return
+    gpus = find_gpus()
+    if len(sys.argv) != 3 or gpus is None:
+        sys.exit(__doc__)
+    build, programs = map(Path, sys.argv[1:])
+    sizes = TINY if gpus.simulator else FULL
+    if not sizes.folder(programs, "passes-block").exists():
+        compile_passes(build, programs, gpus.arch, sizes)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(gpus, sizes, build, programs, Path(scratch))
+        saved: dict[str, int] = {}
+        try:
+            for problem in PROBLEMS:
+                for contender, result in time_passes(bench, problem).items():
+                    saved[f"{problem.name}, {contender}"] = result.saved_bytes
+        finally:
+            bench.print_profiles()
+            for name, size in saved.items():
+                print(f"{name:<56}saves {size / 2**20:.1f} MiB")
+            print(f"\n{'Targets, set for an H100':<60}Goal    Measured")
+            for problem in PROBLEMS:
+                for peer, goal in problem.goals.items():
+                    ours, theirs = f"{problem.name}, fp8c", f"{problem.name}, {peer}"
+                    bench.print_target(f"{problem.name}, against {peer}", ours, [theirs], goal)
+            if {"block, fp8c", f"block, {BF16}"} <= saved.keys():
+                ratio = saved["block, fp8c"] / saved[f"block, {BF16}"]
+                verdict = f"{ratio:.2f}x: {'pass' if ratio <= MOST_SAVED else 'miss'}"
+                verdict = "rehearsed" if gpus.simulator else verdict
+                print(
+                    f"{'block, saved bytes over those in bf16, at most':<60}{MOST_SAVED}x   {verdict}"
+                )
+    sys.exit(int(bench.has_failed))
+
+
+if __name__ == "__main__":
+    main()
