@@ -60,6 +60,7 @@ fp8_add_library(fp8-quantize
   Quantize/History.cpp
   Quantize/Quantize.cpp
   Quantize/Recipe.cpp
+  Quantize/Remake.cpp
   Quantize/StoredWeights.cpp
   LIBRARIES fp8-dialect)
 
@@ -84,6 +85,9 @@ fp8_add_library(fp8-parallel
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-fusion
+  Fusion/CarryMaxima.cpp
+  Fusion/ChooseInlined.cpp
+  Fusion/ChooseRows.cpp
   Fusion/CpuMatmuls.cpp
   Fusion/CudnnAttention.cpp
   Fusion/CutCollectives.cpp
@@ -93,9 +97,11 @@ fp8_add_library(fp8-fusion
   Fusion/GpuDecode.cpp
   Fusion/GpuMatmuls.cpp
   Fusion/HoistFrozen.cpp
+  Fusion/HoistTransposes.cpp
   Fusion/IndexSpace.cpp
   Fusion/InPlace.cpp
   Fusion/JoinMatmuls.cpp
+  Fusion/KeepAttention.cpp
   Fusion/KernelBuilder.cpp
   Fusion/LegalizeCollectives.cpp
   Fusion/LegalizeMatmuls.cpp

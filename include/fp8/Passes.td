@@ -247,6 +247,19 @@ def MergeCollectives : Fp8_Pass<"fp8-merge-collectives"> {
 
 //===--- Fuse -------------------------------------------------------------===//
 
+def KeepAttention : Fp8_Pass<"fp8-keep-attention"> {
+  let summary = "Hands attention's result and log sums to its gradient";
+  let description = [{
+    cuDNN's gradient reads both, and without them first runs the forward pass again.
+    The pass changes only what cuDNN takes. It adds to what the backward pass
+    receives, so it runs straight after autodiff.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{"sm_90"}],
+           "cpu, sm_89, sm_90 or sm_100">
+  ];
+}
+
 def ExpandAttention : Fp8_Pass<"fp8-expand-attention"> {
   let summary = "Writes attention as two products and a softmax";
   let description = [{
@@ -318,6 +331,22 @@ def LegalizeMatmuls : Fp8_Pass<"fp8-legalize-matmuls"> {
 
 def HoistFrozen : Fp8_Pass<"fp8-hoist-frozen"> {
   let summary = "Moves what depends only on weights into `prepare`";
+}
+
+def HoistTransposes : Fp8_Pass<"fp8-hoist-transposes"> {
+  let summary = "Transposes codes where they are cast";
+  let description = [{
+    One kernel then writes both layouts, and the backward pass receives the one
+    that it multiplies. So a `saved` tensor of codes may hold its transpose.
+  }];
+}
+
+def CarryMaxima : Fp8_Pass<"fp8-carry-maxima"> {
+  let summary = "Finds a weight's next amax while the optimizer updates it";
+  let description = [{
+    The amax passes from step to step as a prepared tensor. A function `refresh`
+    finds it from the weight, for the first step and after any other change.
+  }];
 }
 
 def LegalizeCollectives : Fp8_Pass<"fp8-legalize-collectives"> {

@@ -56,8 +56,9 @@ LogicalResult differentiate(AttentionOp op, Value g, Tape &tape) {
   auto recall = [&](Value tensor) {
     return tensor ? tape.recall(tensor) : nullptr;
   };
-  Value query = recall(op.getQuery()), key = recall(op.getKey());
-  Value value = recall(op.getValue()), mask = recall(op.getMask());
+  // These three are in memory anyway, whatever they were made from.
+  Value query = tape.keep(op.getQuery()), key = tape.keep(op.getKey());
+  Value value = tape.keep(op.getValue()), mask = recall(op.getMask());
   Value position = recall(op.getPosition());
   auto gradients = AttentionGradOp::create(
       tape.getBuilder(), TypeRange(ValueRange(sources)), query, key, value,

@@ -177,19 +177,23 @@ DenseSet<Operation *> findDependents(func::FuncOp func,
   return dependents;
 }
 
-void hoistOperands(Operation *op, Operation *anchor) {
-  SetVector<Operation *> needed;
-  needed.insert(op);
-  for (size_t next = 0; next < needed.size(); ++next)
-    for (Value operand : getAllOperands(needed[next]))
-      if (Operation *source = operand.getDefiningOp())
-        if (anchor->isBeforeInBlock(source))
-          needed.insert(source);
-  SmallVector<Operation *> ordered(needed.getArrayRef().drop_front());
-  llvm::sort(ordered,
-             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-  for (Operation *source : ordered)
-    source->moveBefore(anchor);
+// This walks the ops in between: asking for their order would number the whole
+// block anew after each move.
+void hoistOperands(ArrayRef<Operation *> ops, Operation *anchor) {
+  DenseSet<Operation *> needed(llvm::from_range, ops);
+  size_t unseen = needed.size() - needed.count(anchor);
+  SmallVector<Operation *> between;
+  for (Operation *op = anchor; unseen > 0; unseen -= needed.count(op))
+    between.push_back(op = op->getNextNode());
+
+  DenseSet<Operation *> sources;
+  for (Operation *op : llvm::reverse(between))
+    if (needed.contains(op) || sources.contains(op))
+      for (Value operand : getAllOperands(op))
+        sources.insert(operand.getDefiningOp());
+  for (Operation *op : between)
+    if (sources.contains(op))
+      op->moveBefore(anchor);
 }
 
 void eraseDeadOps(func::FuncOp func) {

@@ -233,6 +233,13 @@ Value createDequantize(LocBuilder &b, const Scaled &scaled, Type elementType) {
   return b.createOrFold<DequantizeOp>(elementType, scaled);
 }
 
+Scaled mapParameters(Scaled scaled, function_ref<Value(Value)> change) {
+  Value data = std::exchange(scaled.data, {});
+  scaled = mapTensors(scaled, change);
+  scaled.data = data;
+  return scaled;
+}
+
 Scaled mapTensors(Scaled scaled, function_ref<Value(Value)> change) {
   for (Value *tensor : {&scaled.data, &scaled.scales, &scaled.zeroPoints})
     if (*tensor)

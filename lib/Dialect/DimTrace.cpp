@@ -151,9 +151,9 @@ private:
     for (auto [index, tensor] : llvm::enumerate(tensors)) {
       if (spread == Spread::Forwards && index < op->getNumOperands())
         continue;
-      if (index == entry || isShared(op, tensors[entry], tensor))
-        continue;
       auto [next, outer] = findLanding(tensor, dims[index], factor, deal);
+      if (index == entry || (next && isShared(op, tensors[entry], tensor)))
+        continue;
       if (next)
         reach({tensor, *next}, {deal.chunk, deal.parts / outer},
               dims[index][*next].unit * outer);

@@ -53,10 +53,10 @@ LogicalResult BatchMatmulOp::verify() {
 }
 
 LogicalResult LaunchOp::verify() {
-  if (!getOverwritten().empty() &&
-      getResultTypes() != getOverwritten().getTypes()) // C2
+  if (getResults().take_front(getOverwritten().size()).getTypes() !=
+      getOverwritten().getTypes()) // C2
     return emitOpError() << "overwrites " << getOverwritten().getTypes()
-                         << ", which must be its results";
+                         << ", which must be its first results";
   return success();
 }
 
@@ -121,10 +121,11 @@ SmallVector<OpOperand *> getUsesThroughViews(Value value) {
 Value getStorage(Value value) {
   value = stripViews(value);
   auto launch = value.getDefiningOp<LaunchOp>();
-  if (!launch || launch.getOverwritten().empty())
+  if (!launch)
     return value;
-  return getStorage(
-      launch.getOverwritten()[cast<OpResult>(value).getResultNumber()]);
+  unsigned index = cast<OpResult>(value).getResultNumber();
+  OperandRange overwritten = launch.getOverwritten();
+  return index < overwritten.size() ? getStorage(overwritten[index]) : value;
 }
 
 SmallVector<OpOperand *> getUsesOfStorage(Value value) {

@@ -125,7 +125,9 @@ void appendResult(func::FuncOp func, Value value, Role role,
 }
 
 BlockArgument findOldState(func::FuncOp func, const Port &port) {
-  return port.role == Role::State ? findArgument(func, port.name) : nullptr;
+  return port.role == Role::State || port.role == Role::Prepared
+             ? findArgument(func, port.name)
+             : nullptr;
 }
 
 bool isLocal(func::FuncOp func) { return func->hasAttr(attr::kLocal); }

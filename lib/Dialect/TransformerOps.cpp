@@ -85,9 +85,10 @@ LogicalResult verifyAttention(Op op, Value output, StringRef verb) {
            << op.getKey().getType() << " and " << op.getValue().getType();
   SmallVector<int64_t> shape(query);
   shape[kDepth] = value[kDepth];
-  if (getShape(output) != ArrayRef(shape)) // C1
-    return op.emitOpError() << verb << " " << getTensorType(output).clone(shape)
-                            << ", not " << output.getType();
+  if (Type type = getTensorType(op.getQuery()).clone(shape);
+      output.getType() != type) // C1
+    return op.emitOpError()
+           << verb << " " << type << ", not " << output.getType();
   if (key[kHeads] == 0 ? query[kHeads] != 0
                        : query[kHeads] % key[kHeads] != 0) // C2
     return op.emitOpError() << "cannot share " << key[kHeads]
@@ -95,6 +96,18 @@ LogicalResult verifyAttention(Op op, Value output, StringRef verb) {
   if (!op.getCausal() && (op.getPosition() || op.getWindow())) // C3
     return op.emitOpError("takes a position or a window only if it is causal");
   return op.getMask() ? verifyMask(op) : success(); // C1
+}
+
+LogicalResult verifyLogSums(Operation *op, Value query, Value logSums) {
+  Type type = AttentionOp::getLogSumsType(query);
+  if (logSums.getType() != type)
+    return op->emitOpError()
+           << "has log sums of " << type << ", not " << logSums.getType();
+  return success();
+}
+
+ShardingRule::Dims getLogSumsDims(const ShardingRule::Dims &query) {
+  return {query[kBatch], query[kHeads], query[kTokens]};
 }
 
 /// The factors of the query, key, value and mask. Heads move with their key
@@ -123,8 +136,17 @@ ShardingRule getAttentionRule(Op op, std::optional<Combiner> combiner) {
 
 } // namespace
 
+RankedTensorType AttentionOp::getLogSumsType(Value query) {
+  ArrayRef<int64_t> shape = getShape(query);
+  return RankedTensorType::get({shape[kBatch], shape[kHeads], shape[kTokens]},
+                               Float32Type::get(query.getContext()));
+}
+
 LogicalResult AttentionOp::verify() {
-  return verifyAttention(*this, getResult(), "gives");
+  if (failed(verifyAttention(*this, getResult(), "gives")))
+    return failure();
+  return getLogSums() ? verifyLogSums(*this, getQuery(), getLogSums())
+                      : success();
 }
 
 LogicalResult AttentionGradOp::verify() {
@@ -132,19 +154,32 @@ LogicalResult AttentionGradOp::verify() {
       (!getMask() || getMask().getType() != getMaskGrad().getType())) // C4
     return emitOpError() << "gives the gradient of a mask, but has no mask of "
                          << getMaskGrad().getType();
-  return verifyAttention(*this, getGradient(), "takes a gradient of");
+  if (getGiven().size() != 1 && getGiven().size() != 3) // C5
+    return emitOpError("takes a gradient, alone or with attention's result and "
+                       "log sums");
+  if (failed(verifyAttention(*this, getGradient(), "takes a gradient of")))
+    return failure();
+  if (getKept().empty())
+    return success();
+  if (failed(verifyAttention(*this, getKept().front(), "takes a result of")))
+    return failure();
+  return verifyLogSums(*this, getQuery(), getKept().back());
 }
 
 ShardingRule AttentionOp::getShardingRule() {
   ShardingRule rule = getAttentionRule(*this, std::nullopt);
   rule.results[0] = rule.operands[0];
+  if (getLogSums())
+    rule.results[1] = getLogSumsDims(rule.operands[0]);
   return rule;
 }
 
 /// The gradient of what ranks share is a partial sum.
 ShardingRule AttentionGradOp::getShardingRule() {
   ShardingRule rule = getAttentionRule(*this, Combiner::Sum);
-  rule.operands.back() = rule.operands[0];
+  std::fill_n(rule.operands.rbegin(), getGiven().size(), rule.operands[0]);
+  if (!getKept().empty())
+    rule.operands.back() = getLogSumsDims(rule.operands[0]);
   rule.results.assign(rule.operands.begin(),
                       rule.operands.begin() + getNumResults());
   return rule;

@@ -97,6 +97,10 @@ void makeMaskABias(LocBuilder &b, Op op) {
 
 } // namespace
 
+std::string findCudnnObstacle(AttentionGradOp op, Target target) {
+  return findObstacle(op, target.computeCapability == 90 ? 256 : 128);
+}
+
 std::string fitToCudnn(AttentionOp op, Target) {
   std::string obstacle = findObstacle(op, /*mostDepth=*/256);
   if (!obstacle.empty() || !op.getMask())
@@ -105,14 +109,13 @@ std::string fitToCudnn(AttentionOp op, Target) {
   Access sighted = findSighted(b, op);
   makeMaskABias(b, op);
   b.setInsertionPointAfter(op);
-  Value result = zeroUnless(b, sighted, op);
+  Value result = zeroUnless(b, sighted, op.getResult());
   op.getResult().replaceAllUsesExcept(result, result.getDefiningOp());
   return "";
 }
 
 std::string fitToCudnn(AttentionGradOp op, Target target) {
-  std::string obstacle =
-      findObstacle(op, target.computeCapability == 90 ? 256 : 128);
+  std::string obstacle = findCudnnObstacle(op, target);
   if (!obstacle.empty() || !op.getMask())
     return obstacle;
   LocBuilder b(op.getLoc(), op);

@@ -13,6 +13,9 @@ namespace mlir::fp8 {
 std::string fitToCudnn(AttentionOp op, Target target);
 std::string fitToCudnn(AttentionGradOp op, Target target);
 
+/// Why cuDNN cannot take `op`, or nothing.
+std::string findCudnnObstacle(AttentionGradOp op, Target target);
+
 } // namespace mlir::fp8
 
 #endif // FP8_LIB_FUSION_CUDNNATTENTION_H

@@ -199,8 +199,7 @@ private:
 
     // Scales and weights that travel too must not queue behind the pieces.
     ScaledMatmulOp first = products.front();
-    for (ScaledMatmulOp product : products)
-      hoistOperands(product, first);
+    hoistOperands(llvm::to_vector_of<Operation *>(products), first);
     LocBuilder b(op.getLoc(), first);
     Cut own{cut->dim, 1, cut->pieces};
     auto inputs =

@@ -11,6 +11,25 @@ namespace mlir::fp8 {
 
 namespace {
 
+Value createZerosLike(LocBuilder &b, Value tensor) {
+  return createFill(b, getShape(tensor),
+                    b.getZeroAttr(getElementTypeOrSelf(tensor)));
+}
+
+/// Only cuDNN's gradient reads them.
+AttentionOp dropLogSums(AttentionOp op) {
+  if (!op.getLogSums())
+    return op;
+  LocBuilder b(op.getLoc(), op);
+  auto bare = AttentionOp::create(b, op.getResult().getType(),
+                                  op->getOperands(), op.getProperties(),
+                                  llvm::to_vector(op->getDiscardableAttrs()));
+  op->replaceAllUsesWith(
+      ValueRange{bare.getResult(), createZerosLike(b, op.getLogSums())});
+  op.erase();
+  return bare;
+}
+
 SmallVector<Value> expandGradients(AttentionGradOp op) {
   if (getNumElements(op.getGradient()) > 0)
     return PlainAttention(op).emitGradients(op.getGradient(),
@@ -18,8 +37,7 @@ SmallVector<Value> expandGradients(AttentionGradOp op) {
   // A rank without heads or rows still has a term in the sums that ranks share.
   LocBuilder b(op.getLoc(), op);
   return llvm::map_to_vector(op->getResults(), [&](Value result) {
-    return createFill(b, getShape(result),
-                      b.getZeroAttr(getElementTypeOrSelf(result)));
+    return createZerosLike(b, result);
   });
 }
 
@@ -50,15 +68,21 @@ struct ExpandAttention : impl::ExpandAttentionBase<ExpandAttention> {
       if (!parsed)
         return signalPassFailure();
     }
+    bool isGpu = parsed && parsed->isGpu();
     getOperation().walk([&](AttentionOp op) {
+      if (!isGpu || getNumElements(op.getResult()) == 0)
+        op = dropLogSums(op);
       // That of a rank without heads is dropped with all other empty work.
-      if (!forward || getNumElements(op) == 0 ||
+      if (!forward || getNumElements(op.getResult()) == 0 ||
           (parsed && makeStep(op, *parsed)))
         return;
-      op.replaceAllUsesWith(PlainAttention(op).emitResult());
+      op = dropLogSums(op);
+      op.getResult().replaceAllUsesWith(PlainAttention(op).emitResult());
       op.erase();
     });
     getOperation().walk([&](AttentionGradOp op) {
+      if (!isGpu)
+        op.getGivenMutable().assign(op.getGradient());
       if (parsed && getNumElements(op.getGradient()) > 0 &&
           makeStep(op, *parsed))
         return;

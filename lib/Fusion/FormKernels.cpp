@@ -51,12 +51,10 @@ private:
 /// Whether the block that finishes `first` last may go on to do `second`, which
 /// saves a GPU the launch of a second stage of a reduction.
 bool canChain(const Fusion &first, const Fusion &second) {
-  for (Operation *op = first.roots.back(); op != second.roots.back();
-       op = op->getNextNode())
+  for (Operation *op = first.place; op != second.place; op = op->getNextNode())
     if (isStep(op))
       return false;
-  return !first.isInPlace && second.rows == 1 &&
-         llvm::any_of(second.roots, foldsAcrossLanes) &&
+  return second.rows == 1 && llvm::any_of(second.roots, foldsAcrossLanes) &&
          llvm::any_of(second.reads, [&](Value tensor) {
            return llvm::is_contained(first.roots, tensor.getDefiningOp());
          });
@@ -91,7 +89,8 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
     for (linalg::GenericOp root : fusion.roots)
       for (Value result : root.getResults()) {
         inputs.remove(result);
-        if (fusion.isInPlace || stored.contains(result))
+        if ((fusion.isInPlace && root == fusion.roots.front()) ||
+            stored.contains(result))
           outputs.push_back(result);
       }
   auto tensors = llvm::to_vector(llvm::concat<const Value>(inputs, outputs));
@@ -99,7 +98,7 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
     return getBufferType(getTensorType(tensor));
   });
 
-  Operation *last = fusions.back().roots.back();
+  Operation *last = fusions.back().place;
   LocBuilder b(last->getLoc(), last->getContext());
   OwningOpRef<func::FuncOp> kernel =
       func::FuncOp::create(b, "kernel", b.getFunctionType(types, {}));

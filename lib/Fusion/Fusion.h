@@ -32,8 +32,9 @@ public:
   /// The extents of the loops that rows and lanes run through, outermost first.
   static SmallVector<int64_t> getIterationShape(linalg::GenericOp op);
 
-  /// Whether `op` only transposes. It then runs in the order of its input, so
-  /// that it can share a read with other users of that.
+  /// Whether `op` only transposes, and moves the innermost dimension. It then
+  /// runs in the order of its input, so that it can share a read with other
+  /// users of that.
   static bool isTranspose(linalg::GenericOp op);
 
   int64_t getLanes() const { return space.getExtent(IndexSpace::kLane); }
@@ -59,20 +60,33 @@ AffineExpr getOffsetAt(OpOperand &operand, ArrayRef<AffineExpr> loops,
                        const IndexSpace &space);
 
 struct Fusion {
-  /// In program order. The kernel stands where the last does.
+  /// In program order.
   SmallVector<linalg::GenericOp> roots;
+  /// The root where the kernel stands.
+  Operation *place;
   int64_t rows = 1;
   /// The tensors that its roots read, behind views and inlined ops.
   SetVector<Value> reads;
-  /// Whether it is one root that updates state where it lies.
+  /// Whether its first root updates state where it lies.
   bool isInPlace = false;
 };
 
 RowLoop getRowLoop(const Fusion &fusion);
 
-struct FusionPlan {
+struct Inlining {
   DenseSet<Operation *> inlined;
-  /// Ordered by their last roots.
+  /// Those with too much arithmetic to share a kernel with a transpose.
+  DenseSet<Operation *> heavy;
+};
+
+Inlining chooseInlined(func::FuncOp func, bool fuse);
+
+/// The number of rows that suits `ops` best, if any does.
+std::optional<int64_t> chooseRows(ArrayRef<linalg::GenericOp> ops,
+                                  const DenseSet<Operation *> &inlined);
+
+struct FusionPlan : Inlining {
+  /// Ordered by their places.
   SmallVector<Fusion> fusions;
 };
 

@@ -87,9 +87,7 @@ Value unpack(LocBuilder &b, Value bytes, RankedTensorType type,
   });
 }
 
-} // namespace
-
-Value createThinProduct(LocBuilder &b, const Matrices &matrices) {
+Value sumProducts(LocBuilder &b, const Matrices &matrices) {
   Type f32 = b.getF32Type();
   const auto &[lhs, rhs] = matrices;
   Value tokens = lhs.scales ? createDequantize(b, lhs, f32) : lhs.data;
@@ -112,6 +110,24 @@ Value createThinProduct(LocBuilder &b, const Matrices &matrices) {
                    b, arith::AddFOp::create(b, in[2], term).getResult());
              })
       .getResult(0);
+}
+
+} // namespace
+
+Value createThinProduct(LocBuilder &b, const Matrices &matrices) {
+  const auto &[lhs, rhs] = matrices;
+  if (!rhs.scales || rhs.zeroPoints || variesByDepth(rhs))
+    return sumProducts(b, matrices);
+  // A row's one scale can wait for the sum.
+  Value sums = sumProducts(b, {lhs, {.data = rhs.data, .format = rhs.format}});
+  AffineMap swapped =
+      AffineMap::getPermutationMap(ArrayRef<unsigned>{1, 0}, b.getContext());
+  Access scales(rhs.scales, accessScales(rhs).map.compose(swapped));
+  return createMap(b, getTensorType(sums), {sums, scales},
+                   [](LocBuilder &b, ValueRange in) {
+                     return arith::MulFOp::create(
+                         b, in[0], convertFloat(b, in[1], b.getF32Type()));
+                   });
 }
 
 Matrices splitIntoBf16(LocBuilder &b, const Matrices &matrices) {

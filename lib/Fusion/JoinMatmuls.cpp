@@ -55,8 +55,7 @@ bool canPrecede(Operation *op, Operation *anchor) {
 
 void join(ArrayRef<ScaledMatmulOp> members, bool isGpu) {
   ScaledMatmulOp first = members.front();
-  for (ScaledMatmulOp member : members.drop_front())
-    hoistOperands(member, first);
+  hoistOperands(llvm::to_vector_of<Operation *>(members), first);
   LocBuilder b(first.getLoc(), first);
   SmallVector<Value> data, scales, zeroPoints, biases;
   SmallVector<StringRef> names;

@@ -82,9 +82,11 @@ struct LowerToGeneric : impl::LowerToGenericBase<LowerToGeneric> {
     populateDataMovementLowerings(patterns);
     linalg::populateLinalgNamedOpsGeneralizationPatterns(patterns);
     FrozenRewritePatternSet frozen(std::move(patterns));
+    GreedyRewriteConfig config;
+    config.setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
 
     for (auto func : getOperation().getOps<func::FuncOp>()) {
-      if (failed(applyPatternsGreedily(func, frozen)))
+      if (failed(applyPatternsGreedily(func, frozen, config)))
         return signalPassFailure();
       for (Operation &op : func.front())
         if (!isStep(&op) &&

@@ -9,14 +9,6 @@
 namespace mlir::fp8 {
 namespace {
 
-/// `change` applied to the scales and zero points of `operand`.
-Scaled mapParameters(Scaled operand, function_ref<Value(Value)> change) {
-  Value data = std::exchange(operand.data, {});
-  operand = mapTensors(operand, change);
-  operand.data = data;
-  return operand;
-}
-
 Scaled withBlock(Scaled operand, ArrayRef<int64_t> block) {
   operand.block = DenseI64ArrayAttr::get(operand.data.getContext(), block);
   return operand;

@@ -1,8 +1,9 @@
-//===- PlanFusions.cpp - Decides what is inlined, and what shares a kernel ===//
+//===- PlanFusions.cpp - Decides which roots share a kernel ---------------===//
 //
 // Roots are taken in program order, and each joins an earlier fusion if it can.
 // A fusion is open until something outside it reads one of its roots, so moving
-// it down to its newest root never crosses a user.
+// it down to its newest root never crosses a user. A closed one stays where it
+// is, and a root that runs over the same memory may move up to it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,168 +13,11 @@
 namespace mlir::fp8 {
 namespace {
 
-/// Bounds on code size, and on the time that planning takes.
-constexpr int64_t kMostInlinedOps = 256;
+/// A bound on code size, and on the time that planning takes.
 constexpr size_t kMostRoots = 24;
-/// A kernel that folds gives each row to one task. Longer rows than those it
-/// folds are better shared out by a kernel of their own, unless they are short.
-constexpr int64_t kShortRow = 16384;
-
-/// What computing one element of an op takes, with all that is inlined in it.
-struct Cost {
-  int64_t ops = 0, reads = 0;
-  /// Those of `reads` that many elements share, such as a row's maximum.
-  int64_t broadcastReads = 0;
-
-  bool isCheap() const {
-    return reads == 0 ? ops <= 32 : reads - broadcastReads <= 1 && ops <= 3;
-  }
-};
-
-/// Whether one generic reads `result`, and each element of it at most once.
-bool isReadOnce(Value result, ArrayRef<OpOperand *> uses) {
-  auto user = cast<linalg::GenericOp>(uses.front()->getOwner());
-  return computeProduct(user.getStaticLoopRanges()) <=
-             getNumElements(result) *
-                 (user.isDpsInit(uses.front()) ? getReducedCount(user) : 1) &&
-         llvm::all_of(uses, [&](OpOperand *use) {
-           return use->getOwner() == user &&
-                  use->get() == uses.front()->get() &&
-                  user.getMatchingIndexingMap(use) ==
-                      user.getMatchingIndexingMap(uses.front());
-         });
-}
-
-/// Whether `use` is a thin product's weight, whose kernel reads each element
-/// once for all tokens.
-bool isSharedByTokens(OpOperand *use) {
-  auto user = cast<linalg::GenericOp>(use->getOwner());
-  return isThinProduct(user) &&
-         computeProduct(user.getStaticLoopRanges()) ==
-             getNumElements(use->get()) * getShape(user.getResult(0))[0] &&
-         use->getOperandNumber() == 1;
-}
-
-DenseSet<Operation *> chooseInlined(func::FuncOp func, bool fuse) {
-  DenseMap<Operation *, Cost> costs;
-  for (auto op : func.getOps<linalg::GenericOp>()) {
-    if (op.getNumResults() != 1 || op.getNumReductionLoops() > 0)
-      continue;
-    SmallVector<OpOperand *> uses = getUsesThroughViews(op.getResult(0));
-    if (uses.empty() || !llvm::all_of(uses, [](OpOperand *use) {
-          return isa<linalg::GenericOp>(use->getOwner());
-        }))
-      continue;
-
-    Cost cost;
-    for (Operation &inner : op.getBody()->without_terminator()) {
-      if (isa<arith::ConstantOp>(inner))
-        continue;
-      bool isSlow = isa<math::MathDialect>(inner.getDialect()) ||
-                    isa<arith::DivFOp, NarrowOp>(inner);
-      cost.ops += isSlow ? 10 : 1;
-      cost.reads += isa<tensor::ExtractOp>(inner);
-    }
-    for (OpOperand &operand : op->getOpOperands()) {
-      if (op.isScalar(&operand) || !op.payloadUsesValueFromOperand(&operand))
-        continue;
-      // Each level counts, so that the depth of inlining is bounded too.
-      Cost source = costs.lookup_or(stripViews(operand.get()).getDefiningOp(),
-                                    Cost{-1, 1});
-      cost.ops += source.ops + 1;
-      cost.reads += source.reads;
-      cost.broadcastReads +=
-          getNumElements(operand.get()) < getNumElements(op.getResult(0))
-              ? source.reads
-              : source.broadcastReads;
-    }
-    bool isFill = cost.ops == 0 && cost.reads == 0;
-    bool savesMemory = isReadOnce(op.getResult(0), uses) ||
-                       llvm::all_of(uses, isSharedByTokens);
-    if (isFill || (fuse && (cost.isCheap() ||
-                            (cost.ops <= kMostInlinedOps && savesMemory))))
-      costs[op] = cost;
-  }
-  return {llvm::from_range, costs.keys()};
-}
-
-enum class Fit { None, Scattered, Linear };
-
-/// Whether `ops` can share a kernel of `rows`, and how well its lanes would
-/// run.
-Fit checkFit(ArrayRef<linalg::GenericOp> ops, int64_t rows,
-             const DenseSet<Operation *> &inlined) {
-  SmallVector<Root> roots;
-  int64_t foldedLanes = 0;
-  for (linalg::GenericOp op : ops) {
-    int64_t results = getNumElements(op.getResult(0));
-    bool isUniform = results == 1 && op.getNumReductionLoops() == 0;
-    if (foldsAcrossLanes(op) ? results != rows
-                             : !isUniform && results % rows != 0)
-      return Fit::None;
-    if (roots.emplace_back(op, rows).isFold)
-      foldedLanes = std::max(foldedLanes, roots.back().getLanes());
-  }
-
-  Fit fit = Fit::Linear;
-  for (const Root &root : roots) {
-    if (foldedLanes && (root.getLanes() > std::max(foldedLanes, kShortRow) ||
-                        Root::isTranspose(root.op)))
-      return Fit::None;
-    if (!IndexSpace::isLinearInLanes(root.getOffset(0)))
-      fit = Fit::Scattered;
-    for (auto [tensor, offset] : getReads(root, inlined)) {
-      // A fold's lanes are the same in any company.
-      if (offset && !root.isFold && !IndexSpace::isLinearInLanes(offset))
-        fit = Fit::Scattered;
-      const Root *source = llvm::find_if(roots, [&](const Root &candidate) {
-        return tensor && tensor.getDefiningOp() == candidate.op;
-      });
-      if (source != roots.end() &&
-          (offset !=
-               source->getOffset(cast<OpResult>(tensor).getResultNumber()) ||
-           (!source->isPerRow() && source->getLanes() != root.getLanes())))
-        return Fit::None;
-    }
-  }
-  return fit;
-}
-
-/// The number of rows that suits `ops` best, if any does.
-std::optional<int64_t> chooseRows(ArrayRef<linalg::GenericOp> ops,
-                                  const DenseSet<Operation *> &inlined) {
-  // A fold fixes the rows. So does the smallest root among others that are
-  // larger; otherwise the fewer rows, the longer each loop over lanes.
-  auto getSize = [](linalg::GenericOp op) {
-    return getNumElements(op.getResult(0));
-  };
-  linalg::GenericOp largest = *llvm::max_element(
-      ops, [&](auto a, auto b) { return getSize(a) < getSize(b); });
-  SmallVector<int64_t> candidates{1};
-  for (int64_t extent : Root::getIterationShape(largest))
-    if (extent > 1 && candidates.back() * extent < getSize(largest))
-      candidates.push_back(candidates.back() * extent);
-  // Where lanes would straddle the halves of a rotary embedding, rows of half
-  // the length do not.
-  size_t numWhole = candidates.size();
-  for (int64_t lanes = getSize(largest) / candidates.back();
-       lanes % 2 == 0 && lanes > kFewestLanes; lanes /= 2)
-    candidates.push_back(candidates.back() * 2);
-  int64_t smallest = getSize(largest);
-  for (linalg::GenericOp op : ops)
-    if (getSize(op) > 1 && getSize(op) < smallest)
-      candidates = {smallest = getSize(op)};
-  if (const auto *fold = llvm::find_if(ops, foldsAcrossLanes);
-      fold != ops.end())
-    candidates = {getSize(*fold)};
-
-  for (int64_t rows : candidates)
-    if (checkFit(ops, rows, inlined) == Fit::Linear)
-      return rows;
-  if (ops.size() > 1)
-    return std::nullopt;
-  return ArrayRef(candidates).take_front(numWhole).back();
-}
+/// These lie between the gradients of a SwiGLU. Further back, a root's result
+/// would take memory for too long.
+constexpr int64_t kMostProductsPassed = 3;
 
 int64_t countPoints(linalg::GenericOp op) {
   return computeProduct(op.getStaticLoopRanges());
@@ -207,29 +51,43 @@ bool updatesInPlace(const Root &root, ArrayRef<Read> reads) {
          });
 }
 
-} // namespace
+/// A root after an update in place must not look for the old values, nor
+/// compute the new ones again. So only a fold that runs beside it may read
+/// them.
+bool canFollowUpdate(linalg::GenericOp op, const SetVector<Value> &reads,
+                     const Fusion &fusion) {
+  linalg::GenericOp update = fusion.roots.front();
+  auto isRead = [&](Value tensor) { return reads.contains(tensor); };
+  if (llvm::any_of(update.getOutputs(), isRead))
+    return false;
+  if (fusion.roots.size() == 1)
+    return foldsAcrossLanes(op) && llvm::any_of(update.getResults(), isRead);
+  return countPoints(op) == fusion.rows &&
+         llvm::none_of(update.getResults(), isRead);
+}
 
-FusionPlan planFusions(func::FuncOp func, bool fuse) {
-  FusionPlan plan{chooseInlined(func, fuse)};
-  SmallVector<Fusion> &fusions = plan.fusions;
-  SetVector<size_t> open;
-  DenseMap<Operation *, size_t> fusionOf;
-  auto closeSources = [&](ArrayRef<Value> tensors, size_t reader) {
-    for (Value tensor : tensors) {
-      auto source = fusionOf.find(stripViews(tensor).getDefiningOp());
-      if (source != fusionOf.end() && source->second != reader)
-        open.remove(source->second);
+class Planner {
+public:
+  Planner(func::FuncOp func, bool fuse)
+      : fuse(fuse), plan{chooseInlined(func, fuse)} {
+    for (Operation &op : func.front()) {
+      auto generic = dyn_cast<linalg::GenericOp>(op);
+      products += isa<ScaledMatmulOp, BatchMatmulOp>(op);
+      if (!generic && !isa<ViewOp>(op))
+        closeSources(getAllOperands(&op), fusions.size());
+      if (generic && !plan.inlined.contains(generic))
+        add(generic);
     }
-  };
+    llvm::stable_sort(fusions, [](const Fusion &a, const Fusion &b) {
+      return a.place != b.place && a.place->isBeforeInBlock(b.place);
+    });
+  }
 
-  for (Operation &next : func.front()) {
-    auto op = dyn_cast<linalg::GenericOp>(next);
-    if (!op && !isa<ViewOp>(next))
-      closeSources(getAllOperands(&next), fusions.size());
-    if (!op || plan.inlined.contains(op))
-      continue;
+  FusionPlan take() { return std::move(plan); }
 
-    Fusion alone{{op}, *chooseRows(op, plan.inlined)};
+private:
+  void add(linalg::GenericOp op) {
+    Fusion alone{{op}, op, *chooseRows(op, plan.inlined)};
     Root root(op, alone.rows);
     SmallVector<Read> reads = getReads(root, plan.inlined);
     for (const Read &read : reads)
@@ -237,36 +95,129 @@ FusionPlan planFusions(func::FuncOp func, bool fuse) {
         alone.reads.insert(read.tensor);
     alone.isInPlace = updatesInPlace(root, reads);
 
-    auto tryJoining = [&](size_t index) {
-      Fusion &fusion = fusions[index];
-      if (!fuse || alone.isInPlace || fusion.roots.size() == kMostRoots ||
-          !gainsFromJoining(op, alone.reads, fusion))
-        return false;
-      fusion.roots.push_back(op);
-      std::optional<int64_t> rows = chooseRows(fusion.roots, plan.inlined);
-      if (!rows) {
-        fusion.roots.pop_back();
-        return false;
-      }
-      fusion.rows = *rows;
-      fusion.reads.insert_range(alone.reads);
-      return true;
-    };
-    auto joined = llvm::find_if(llvm::reverse(open), tryJoining);
-    size_t index = joined != open.rend() ? *joined : fusions.size();
+    bool isFree = fuse && !alone.isInPlace;
+    std::optional<size_t> first = isFree ? findFirstStage(alone) : std::nullopt;
+    size_t index = isFree ? join(op, alone.reads, first) : fusions.size();
     closeSources(alone.reads.getArrayRef(), index);
     fusionOf[op] = index;
-    if (index == fusions.size()) {
-      if (!alone.isInPlace)
-        open.insert(index);
-      fusions.push_back(std::move(alone));
+    for (Value tensor : alone.reads)
+      latestUser[tensor] = index;
+    for (Value tensor : op.getResults())
+      latestUser[tensor] = index;
+    if (index == fusions.size())
+      start(std::move(alone), first);
+    if (open.contains(index)) {
+      fusions[index].place = op;
+      productsBefore[index] = products;
     }
   }
 
-  llvm::sort(fusions, [](const Fusion &a, const Fusion &b) {
-    return a.roots.back()->isBeforeInBlock(b.roots.back());
-  });
-  return plan;
+  /// The fusion whose partial results `alone` folds into one.
+  std::optional<size_t> findFirstStage(const Fusion &alone) const {
+    if (alone.rows == 1 && foldsAcrossLanes(alone.roots.front()))
+      for (Value tensor : alone.reads)
+        if (auto source = fusionOf.find(tensor.getDefiningOp());
+            source != fusionOf.end() && fusions[source->second].rows > 1 &&
+            getNumElements(tensor) == fusions[source->second].rows)
+          return source->second;
+    return std::nullopt;
+  }
+
+  /// A second stage follows its first at once, so that they can share a launch.
+  void start(Fusion alone, std::optional<size_t> first) {
+    size_t index = fusions.size();
+    if (first && secondStages.try_emplace(*first, index).second &&
+        products > productsBefore[*first] && canMoveUp(alone.reads, *first)) {
+      alone.place = fusions[*first].place;
+      productsBefore[index] = productsBefore.lookup(*first);
+    } else {
+      open.insert(index);
+    }
+    fusions.push_back(std::move(alone));
+  }
+
+  /// The fusion that has taken `op`, or the index of a new one.
+  size_t join(linalg::GenericOp op, const SetVector<Value> &reads,
+              std::optional<size_t> firstStage) {
+    for (size_t index : llvm::reverse(open))
+      if (gainsFromJoining(op, reads, fusions[index]) &&
+          tryJoining(op, reads, fusions[index]))
+        return index;
+    SmallVector<size_t> closed;
+    for (Value tensor : reads)
+      if (getNumElements(tensor) == countPoints(op) &&
+          latestUser.contains(tensor))
+        closed.push_back(latestUser.at(tensor));
+    if (firstStage && secondStages.contains(*firstStage))
+      closed.push_back(secondStages.at(*firstStage));
+    for (size_t index : closed)
+      if (!open.contains(index) && canMoveUp(reads, index) &&
+          tryJoining(op, reads, fusions[index]))
+        return index;
+    return fusions.size();
+  }
+
+  /// Fusions in one place run in the order that they were started.
+  bool canMoveUp(const SetVector<Value> &reads, size_t index) const {
+    Operation *place = fusions[index].place;
+    auto isReady = [&](Value tensor) {
+      Operation *source = tensor.getDefiningOp();
+      if (auto root = fusionOf.find(source); root != fusionOf.end()) {
+        source = fusions[root->second].place;
+        if (source == place)
+          return root->second <= index;
+      }
+      return !source || source->isBeforeInBlock(place);
+    };
+    return products - productsBefore.lookup(index) <= kMostProductsPassed &&
+           llvm::all_of(reads, isReady);
+  }
+
+  bool tryJoining(linalg::GenericOp op, const SetVector<Value> &reads,
+                  Fusion &fusion) const {
+    if (fusion.roots.size() == kMostRoots ||
+        (fusion.isInPlace && !canFollowUpdate(op, reads, fusion)))
+      return false;
+    fusion.roots.push_back(op);
+    auto isHeavy = [&](Operation *root) { return plan.heavy.contains(root); };
+    std::optional<int64_t> rows;
+    if (llvm::none_of(fusion.roots, Root::isTranspose) ||
+        llvm::none_of(fusion.roots, isHeavy))
+      rows = chooseRows(fusion.roots, plan.inlined);
+    if (!rows) {
+      fusion.roots.pop_back();
+      return false;
+    }
+    fusion.rows = *rows;
+    fusion.reads.insert_range(reads);
+    return true;
+  }
+
+  void closeSources(ArrayRef<Value> tensors, size_t reader) {
+    for (Value tensor : tensors) {
+      auto source = fusionOf.find(stripViews(tensor).getDefiningOp());
+      if (source != fusionOf.end() && source->second != reader)
+        open.remove(source->second);
+    }
+  }
+
+  bool fuse;
+  FusionPlan plan;
+  SmallVector<Fusion> &fusions = plan.fusions;
+  SetVector<size_t> open;
+  DenseMap<Operation *, size_t> fusionOf;
+  /// The last fusion to have written or read each tensor.
+  DenseMap<Value, size_t> latestUser;
+  DenseMap<size_t, size_t> secondStages;
+  /// How many products have come so far, and before each fusion's place.
+  int64_t products = 0;
+  DenseMap<size_t, int64_t> productsBefore;
+};
+
+} // namespace
+
+FusionPlan planFusions(func::FuncOp func, bool fuse) {
+  return Planner(func, fuse).take();
 }
 
 } // namespace mlir::fp8

@@ -10,6 +10,7 @@ bool Root::isTranspose(linalg::GenericOp op) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   return maps.size() == 2 && op.getNumDpsInputs() == 1 && maps[0] != maps[1] &&
          maps[0].isPermutation() && maps[1].isPermutation() &&
+         maps[0].getResults().back() != maps[1].getResults().back() &&
          op.getBody()->getTerminator()->getOperand(0) ==
              op.getBody()->getArgument(0);
 }

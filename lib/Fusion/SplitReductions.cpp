@@ -8,6 +8,8 @@
 
 #include "Fusion/Reduction.h"
 #include "fp8/Dialect/Builders.h"
+#include "fp8/Dialect/Options.h"
+#include "fp8/Dialect/Program.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -25,7 +27,9 @@ struct Goal {
   int64_t results, count;
 };
 constexpr Goal kAcrossLanes{256, 1024};
-constexpr Goal kWithinLanes{131072, 64};
+/// A GPU's thread takes a vector of results, and a GPU needs some 65,536
+/// threads.
+constexpr Goal kWithinLanes{131072, 64}, kWithinGpuLanes{524288, 64};
 
 /// A reduction's loops and inputs, as they are being rearranged.
 struct Nest {
@@ -69,8 +73,9 @@ void splitLoop(LocBuilder &b, Nest &nest, unsigned loop, int64_t parts) {
 
 /// The reduction loops, outermost first, that the first stage runs in parallel.
 SmallVector<unsigned> chooseParallelLoops(LocBuilder &b, linalg::GenericOp op,
-                                          Nest &nest) {
-  Goal goal = foldsAcrossLanes(op) ? kAcrossLanes : kWithinLanes;
+                                          Nest &nest, bool isGpu) {
+  bool isAcross = foldsAcrossLanes(op);
+  Goal goal = isAcross ? kAcrossLanes : isGpu ? kWithinGpuLanes : kWithinLanes;
   int64_t results = getNumElements(op.getResult(0)),
           count = getReducedCount(op);
   SmallVector<unsigned> loops, chosen;
@@ -84,12 +89,14 @@ SmallVector<unsigned> chooseParallelLoops(LocBuilder &b, linalg::GenericOp op,
     int64_t parts = nest.extents[loop];
     // Whole outer loops keep the rows that the op's neighbours have.
     if (count / parts < kWithinLanes.count) {
-      if (!isSplittable(op, loop) || (!chosen.empty() && count < kLeastWork))
+      bool isEnough =
+          !chosen.empty() && count < kLeastWork && (isAcross || !isGpu);
+      if (!isSplittable(op, loop) || isEnough)
         break;
       parts = std::min(count / goal.count, goal.results / results);
       while (parts > 1 && nest.extents[loop] % parts != 0)
         --parts;
-      if (parts < 2 || (foldsAcrossLanes(op) && count < kLeastWork))
+      if (parts < 2 || (isAcross && count < kLeastWork))
         break;
       splitLoop(b, nest, loop, parts);
       chosen.push_back(loop);
@@ -124,7 +131,7 @@ Value createFold(LocBuilder &b, linalg::GenericOp op, const Fold &fold,
       .getResult(0);
 }
 
-void split(linalg::GenericOp op, const Fold &fold) {
+void split(linalg::GenericOp op, const Fold &fold, bool isGpu) {
   LocBuilder b(op.getLoc(), op);
   Type type = fold.term.getType();
   Type wide = isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32
@@ -132,7 +139,7 @@ void split(linalg::GenericOp op, const Fold &fold) {
                   : type;
   Nest nest{op.getStaticLoopRanges(), op.getIteratorTypesArray(),
             op.getDpsInputs(), op.getIndexingMapsArray()};
-  SmallVector<unsigned> loops = chooseParallelLoops(b, op, nest);
+  SmallVector<unsigned> loops = chooseParallelLoops(b, op, nest, isGpu);
   if (loops.empty() && wide == type)
     return;
 
@@ -164,9 +171,11 @@ void split(linalg::GenericOp op, const Fold &fold) {
 
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
   void runOnOperation() override {
-    getOperation().walk([](linalg::GenericOp op) {
+    auto target = getOperation()->getAttrOfType<StringAttr>(attr::kTarget);
+    bool isGpu = target && target != Target().str();
+    getOperation().walk([&](linalg::GenericOp op) {
       if (std::optional<Fold> fold = matchFold(op))
-        split(op, *fold);
+        split(op, *fold, isGpu);
     });
   }
 };

@@ -61,8 +61,8 @@ void merge(MutableArrayRef<AllReduceOp> members) {
         return a->isBeforeInBlock(b);
       });
   SmallVector<Value> inputs, results;
+  hoistOperands(llvm::to_vector_of<Operation *>(members), first);
   for (AllReduceOp member : members) {
-    hoistOperands(member, first);
     llvm::append_range(inputs, member.getInputs());
     llvm::append_range(results, member.getResults());
   }

@@ -37,9 +37,13 @@ public:
     SmallVector<Value> values(func.getArguments());
     for (Operation &op : func.front())
       llvm::append_range(values, op.getResults());
+    SmallVector<Operation *> gathers;
     for (Value value : values)
-      if (weights.contains(value))
-        gatherForModel(value);
+      if (Operation *gather =
+              weights.contains(value) ? gatherForModel(value) : nullptr)
+        gathers.push_back(gather);
+    for (Operation *gather : gathers)
+      prefetch(gather);
 
     for (BlockArgument argument : func.getArguments())
       if (weights.contains(argument))
@@ -70,7 +74,7 @@ private:
             getWidth(user->getResult(0)) <= getWidth(value));
   }
 
-  void gatherForModel(Value value) {
+  Operation *gatherForModel(Value value) {
     SmallVector<OpOperand *> uses;
     Operation *first = nullptr;
     for (OpOperand &use : value.getUses()) {
@@ -82,14 +86,14 @@ private:
         first = user;
     }
     if (!first)
-      return;
+      return nullptr;
 
     OpBuilder b(first);
     auto gather = ReshardOp::create(
         b, first->getLoc(), value, getRecordedSharding(value).withoutPartial());
     for (OpOperand *use : uses)
       use->set(gather);
-    prefetch(gather);
+    return gather;
   }
 
   /// Products of weights alone do not count, as the gather may need them.

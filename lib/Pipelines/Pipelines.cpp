@@ -66,6 +66,10 @@ void buildFuse(OpPassManager &passes, StringRef target, bool fuse,
   passes.addPass(createCutCollectives({target.str(), pieces}));
   passes.addPass(createLegalizeMatmuls({target.str()}));
   passes.addPass(createHoistFrozen());
+  if (fuse) {
+    passes.addPass(createHoistTransposes());
+    passes.addPass(createCarryMaxima());
+  }
   passes.addPass(createLegalizeCollectives());
   passes.addPass(createLowerWires());
   passes.addPass(createLowerToGeneric());

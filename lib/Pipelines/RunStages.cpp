@@ -3,6 +3,7 @@
 #include "Pipelines/RunStages.h"
 #include "fp8/Dialect/Stages.h"
 #include "fp8/Pipelines.h"
+#include "mlir/IR/Verifier.h"
 
 namespace mlir::fp8 {
 
@@ -55,6 +56,8 @@ LogicalResult runStages(ModuleOp module, const CompileOptions &options,
     case Stage::Train:
       if (options.training.trains() || !options.training.paramDtype.empty())
         buildTrain(passes, options.training);
+      if (options.training.trains() && options.fuse && !options.plainAttention)
+        passes.addPass(createKeepAttention({target->str()}));
       return;
     case Stage::Quantize:
       return passes.addPass(createQuantize(
@@ -80,8 +83,12 @@ LogicalResult runStages(ModuleOp module, const CompileOptions &options,
            Stage::Raise, last, llvm::force_iteration_on_noniterable_enum)) {
     PassManager passes(module->getName());
     build(stage, passes);
-    if (!passes.empty() &&
-        (failed(passes.run(module)) || (done && failed(done(stage)))))
+    // Verifying takes longer than most passes do.
+    bool verifiesEach = stage == Stage::Raise || !options.dumpDir.empty();
+    passes.enableVerifier(verifiesEach);
+    if (!passes.empty() && (failed(passes.run(module)) ||
+                            (!verifiesEach && failed(verify(module))) ||
+                            (done && failed(done(stage)))))
       return failure();
   }
   return success();

@@ -237,6 +237,31 @@ private:
         offsets ? offsets[cast<OpResult>(value).getResultNumber()] : 0, bytes);
   }
 
+  using Calls = std::vector<std::unique_ptr<fb::CallT>>;
+
+  FailureOr<Calls *> findCalls(fb::ScheduleT &schedule, func::FuncOp func) {
+    bool prepares = func->hasAttr(attr::kPrepare);
+    if (prepares && !func->hasAttr(attr::kEntry))
+      return &schedule.prepare->calls;
+    auto entry = entryIndices.find(getEntryName(func));
+    if (entry == entryIndices.end())
+      return emitError(func.getLoc())
+             << "there is no entry '" << getEntryName(func)
+             << "' to prepare for";
+    fb::SequenceT &sequence = *schedule.entries[entry->second];
+    return prepares ? &sequence.refresh : &sequence.calls;
+  }
+
+  static void describePrepared(fb::ScheduleT &schedule, func::FuncOp prepare) {
+    llvm::StringMap<uint64_t> keys = fingerprintPrepared(prepare);
+    for (const auto &prepared : schedule.prepared) {
+      if (!keys.contains(prepared->name))
+        continue;
+      prepared->refreshed = prepare->hasAttr(attr::kEntry);
+      prepared->key = prepared->refreshed ? 0 : keys[prepared->name];
+    }
+  }
+
   LogicalResult fillSchedule(fb::ScheduleT &schedule,
                              ArrayRef<Operation *> funcs, int64_t rank) {
     schedule.prepare = std::make_unique<fb::SequenceT>();
@@ -252,17 +277,13 @@ private:
       });
       if (failed(function))
         return failure();
-      fb::SequenceT &sequence =
-          func->hasAttr(attr::kPrepare)
-              ? *schedule.prepare
-              : *schedule.entries[entryIndices[getEntryName(func)]];
-      append(sequence.calls).function = schedule.functions.size();
+      FailureOr<Calls *> calls = findCalls(schedule, func);
+      if (failed(calls))
+        return failure();
+      append(**calls).function = schedule.functions.size();
       schedule.functions.push_back(std::move(*function));
-      if (func->hasAttr(attr::kPrepare)) {
-        llvm::StringMap<uint64_t> keys = fingerprintPrepared(func);
-        for (const auto &prepared : schedule.prepared)
-          prepared->key = keys.lookup(prepared->name);
-      }
+      if (func->hasAttr(attr::kPrepare))
+        describePrepared(schedule, func);
     }
     for (auto [entry, sequence] : llvm::zip(program.entries, schedule.entries))
       if (sequence->calls.size() != 1)
@@ -289,17 +310,32 @@ FailureOr<fb::ProgramT> describeProgram(ModuleOp module,
   return ProgramWriter(module).write(binaries);
 }
 
+static fb::Version getLeastVersion(const fb::ActionUnion &action, bool isGpu) {
+  const fb::AttentionT *attention = action.AsAttention();
+  const fb::AttentionGradientT *gradient = action.AsAttentionGradient();
+  if (gradient)
+    attention = gradient->attention.get();
+  if (attention && attention->log_sums)
+    return fb::Version::Current;
+  return gradient || (attention && isGpu) ? fb::Version::Second
+                                          : fb::Version::First;
+}
+
 static fb::Version getLeastVersion(const fb::ProgramT &program) {
+  fb::Version version = fb::Version::First;
   for (const auto &tensor : program.tensors)
     if (tensor->holders)
-      return fb::Version::Current;
-  for (const auto &schedule : program.schedules)
+      version = fb::Version::Second;
+  for (const auto &schedule : program.schedules) {
+    for (const auto &entry : schedule->entries)
+      if (!entry->refresh.empty())
+        return fb::Version::Current;
     for (const auto &function : schedule->functions)
       for (const auto &step : function->steps)
-        if (step->action.AsAttentionGradient() ||
-            (step->action.AsAttention() && program.target != "cpu"))
-          return fb::Version::Current;
-  return fb::Version::First;
+        version = std::max(
+            version, getLeastVersion(step->action, program.target != "cpu"));
+  }
+  return version;
 }
 
 std::string serialize(const fb::ProgramT &program) {

@@ -200,13 +200,18 @@ private:
 
   fb::AttentionT describe(AttentionOp op) const {
     fb::AttentionT attention = describeOperands(op);
-    attention.result = locateIfAny(op);
+    attention.result = locateIfAny(op.getResult());
+    attention.log_sums = locateIfAny(op.getLogSums());
     return attention;
   }
 
   fb::AttentionGradientT describe(AttentionGradOp op) const {
     fb::AttentionGradientT step;
     step.attention = std::make_unique<fb::AttentionT>(describeOperands(op));
+    if (!op.getKept().empty()) {
+      step.attention->result = locateIfAny(op.getKept().front());
+      step.attention->log_sums = locateIfAny(op.getKept().back());
+    }
     step.result_gradient = locateIfAny(op.getGradient());
     step.query_gradient = locateIfAny(op.getQueryGrad());
     step.key_gradient = locateIfAny(op.getKeyGrad());
@@ -273,8 +278,9 @@ describeFunction(func::FuncOp func,
                  const llvm::StringMap<unsigned> &kernelIndices,
                  function_ref<fb::Slice(Value)> locate) {
   auto function = std::make_unique<fb::FunctionT>();
-  function->name =
-      func->hasAttr(attr::kPrepare) ? "prepare" : getEntryName(func);
+  function->name = getEntryName(func);
+  if (func->hasAttr(attr::kPrepare))
+    function->name = func->hasAttr(attr::kEntry) ? "refresh" : "prepare";
   function->arena_bytes =
       func->getAttrOfType<IntegerAttr>(attr::kArenaBytes).getInt();
   StepWriter writer(*function, kernelIndices, locate);

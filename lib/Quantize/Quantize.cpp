@@ -1,6 +1,7 @@
 //===- Quantize.cpp - Applies recipes to linear layers --------------------===//
 
 #include "Quantize/History.h"
+#include "Quantize/Remake.h"
 #include "Quantize/StoredWeights.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
@@ -59,7 +60,7 @@ void enterForwardPass(OpBuilder &b, Value tensor) {
 }
 
 /// The barriers whose tensors are read only to be quantized. The forward pass
-/// does that, and keeps the codes instead.
+/// does that, and keeps the codes instead, or only their scales.
 DenseSet<Value> findQuantizedBarriers(func::FuncOp func,
                                       const RecipeMap &recipes) {
   auto isQuantized = [&](OpOperand &use) {
@@ -84,7 +85,8 @@ class Quantizer {
 public:
   Quantizer(func::FuncOp func, const RecipeMap &recipes, int64_t batchGroups)
       : func(func), recipes(recipes), histories(func),
-        barriers(findQuantizedBarriers(func, recipes)) {
+        barriers(findQuantizedBarriers(func, recipes)),
+        remaker(func, barriers) {
     if (batchGroups > 1 && !isLocal(func))
       batch = traceBatch(func, batchGroups);
   }
@@ -146,15 +148,27 @@ private:
       return length ? histories.delay(b, op, isLhs, amax, length) : amax;
     });
     b.setInsertionPoint(op);
-    return mapTensors(codes, [&](Value tensor) -> Value {
-      return isKept ? BarrierOp::create(b, tensor) : tensor;
-    });
+    return isKept ? receive(b, codes) : codes;
+  }
+
+  Scaled receive(LocBuilder &b, Scaled codes) {
+    auto keep = [&](Value tensor) -> Value {
+      return BarrierOp::create(b, tensor);
+    };
+    auto cast = codes.data.getDefiningOp<CastOp>();
+    if (!remaker.canRemake(cast.getInput()))
+      return mapTensors(codes, keep);
+    Scaled wide = mapParameters(cast.getScaled(), keep);
+    wide.data = remaker.remake(b, wide.data);
+    codes.data = CastOp::create(b, getElementTypeOrSelf(cast), wide);
+    return mapParameters(codes, keep);
   }
 
   func::FuncOp func;
   const RecipeMap &recipes;
   Histories histories;
   DenseSet<Value> barriers, frozen = findFrozenValues(func);
+  Remaker remaker;
   std::optional<DimTrace> batch;
 };
 

@@ -112,7 +112,8 @@ AttentionForm AttentionForm::of(const fb::Attention &step) {
       .type = isHalf ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16,
       .scale = step.scale(),
       .causal = step.causal(),
-      .window = step.window() < step.queries() ? int64_t(step.window()) : 0};
+      .window = step.window() < step.queries() ? int64_t(step.window()) : 0,
+      .hasLogSums = step.log_sums() != nullptr};
   if (step.mask())
     std::ranges::copy(*step.mask_shape(), form.maskShape.emplace().begin());
   return form;

@@ -20,6 +20,8 @@ struct AttentionForm {
   /// 0 if there is none, or it hides nothing.
   int64_t window;
   std::optional<CudnnGraph::Dims> maskShape;
+  /// Whether a forward step gives them, or a gradient is given them.
+  bool hasLogSums;
 
   bool operator==(const AttentionForm &) const = default;
 

@@ -1,7 +1,7 @@
 //===- Attentions.cpp - Attention steps, served by cuDNN ------------------===//
 //
 // cuDNN's backward graph reads the result and its log sums. A gradient step
-// first computes both into the workspace, so the forward pass keeps neither.
+// that is not given them first computes both into the workspace.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,7 +26,8 @@ public:
     std::array<const void *, NumSlots> addresses{
         args.query,         args.key,         args.value,
         args.mask,          args.result,      args.resultGradient,
-        args.queryGradient, args.keyGradient, args.valueGradient};
+        args.queryGradient, args.keyGradient, args.valueGradient,
+        args.logSums};
     for (auto [slot, offset] : fused.scratch)
       addresses[slot] = workspace->get() + offset;
     Gpu::Scope scope(owner.context.gpu);
@@ -79,7 +80,9 @@ const Attentions::Fused &Attentions::findFused(const AttentionForm &form,
 Attentions::Fused Attentions::compile(const AttentionForm &form,
                                       bool isGradient) const {
   Fused fused{form, isGradient};
-  fused.graphs.push_back(form.describeForward(isGradient));
+  bool recomputes = isGradient && !form.hasLogSums;
+  if (!isGradient || recomputes)
+    fused.graphs.push_back(form.describeForward(recomputes || form.hasLogSums));
   if (isGradient) {
     fused.graphs.push_back(form.describeBackward());
     auto reserve = [&](AttentionForm::Slot slot, uint64_t rowBytes) {
@@ -88,8 +91,10 @@ Attentions::Fused Attentions::compile(const AttentionForm &form,
       fused.scratchBytes +=
           roundUp(form.batch * form.heads * form.queries * rowBytes, alignment);
     };
-    reserve(Result, form.valueDepth * sizeof(uint16_t));
-    reserve(LogSums, sizeof(float));
+    if (recomputes) {
+      reserve(Result, form.valueDepth * sizeof(uint16_t));
+      reserve(LogSums, sizeof(float));
+    }
     reserve(RowSums, sizeof(float));
     reserve(QuerySums, form.depth * sizeof(float));
   }

@@ -94,7 +94,7 @@ Command Binder::bind(const fb::Attention &attention) const {
   return bindPlan<AttentionArgs>(device.plan(attention), attention.query(),
                                  attention.key(), attention.value(),
                                  attention.position(), attention.mask(),
-                                 attention.result());
+                                 attention.result(), attention.log_sums());
 }
 
 Command Binder::bind(const fb::AttentionGradient &step) const {
@@ -102,8 +102,8 @@ Command Binder::bind(const fb::AttentionGradient &step) const {
   return bindPlan<AttentionArgs>(
       device.plan(step), attention.query(), attention.key(), attention.value(),
       attention.position(), attention.mask(), attention.result(),
-      step.result_gradient(), step.query_gradient(), step.key_gradient(),
-      step.value_gradient());
+      attention.log_sums(), step.result_gradient(), step.query_gradient(),
+      step.key_gradient(), step.value_gradient());
 }
 
 Command Binder::bind(const fb::PackMatrix &pack) const {

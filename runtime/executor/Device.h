@@ -37,7 +37,8 @@ struct AttentionArgs {
   const void *query, *key, *value;
   const void *position, *mask;
   void *result;
-  /// For an AttentionGradient step, which has no `result`.
+  void *logSums = nullptr;
+  /// For an AttentionGradient step, which only reads the two above.
   const void *resultGradient = nullptr;
   void *queryGradient = nullptr, *keyGradient = nullptr;
   void *valueGradient = nullptr;

@@ -57,7 +57,7 @@ Executor::~Executor() {
 
 size_t Executor::arenaBytes(const fb::Sequence &sequence) const {
   size_t bytes = 0;
-  for (const fb::Call *call : *sequence.calls())
+  for (const fb::Call *call : allCallsOf(sequence))
     bytes = std::max(bytes, functionOf(*call).arena_bytes());
   return bytes;
 }
@@ -65,7 +65,7 @@ size_t Executor::arenaBytes(const fb::Sequence &sequence) const {
 std::set<unsigned> Executor::tensorsOfEntries() const {
   std::set<unsigned> tensors;
   for (const fb::Sequence *sequence : *schedule.entries())
-    for (const fb::Call *call : *sequence->calls())
+    for (const fb::Call *call : allCallsOf(*sequence))
       for (const fb::Step *step : *functionOf(*call).steps())
         tensors.merge(tensorsOf(*step));
   return tensors;
@@ -172,24 +172,46 @@ void Executor::prepare(const TensorSet &weights) {
   memory.leavePrepare();
 }
 
+Executor::BoundCalls Executor::bind(const Calls *calls) {
+  BoundCalls all;
+  if (!calls)
+    return all;
+  for (const fb::Call *call : *calls) {
+    auto [bound, isNew] =
+        functions.try_emplace({call->function(), call->residual_slot()});
+    if (isNew)
+      bound->second =
+          Binder(device, communicators, memory, call->residual_slot())
+              .bind(functionOf(*call));
+    all.push_back(&bound->second);
+  }
+  return all;
+}
+
 void Executor::bindEntries() {
   size_t bytes = 0;
   for (const fb::Sequence *sequence : *schedule.entries())
     bytes = std::max(bytes, arenaBytes(*sequence));
   memory.reserveArena(bytes);
 
-  for (const fb::Sequence *sequence : *schedule.entries()) {
-    BoundEntry &entry = entries.emplace_back();
-    for (const fb::Call *call : *sequence->calls()) {
-      auto [bound, isNew] =
-          functions.try_emplace({call->function(), call->residual_slot()});
-      if (isNew)
-        bound->second =
-            Binder(device, communicators, memory, call->residual_slot())
-                .bind(functionOf(*call));
-      entry.calls.push_back(&bound->second);
+  for (const fb::Sequence *sequence : *schedule.entries())
+    entries.push_back({bind(sequence->refresh()), bind(sequence->calls())});
+}
+
+void Executor::enqueue(const BoundCalls &calls) {
+  for (const std::vector<BoundStep> *steps : calls)
+    for (const BoundStep &step : *steps) {
+      checkInterrupt();
+      step.command();
     }
-  }
+}
+
+void Executor::refresh(unsigned index) {
+  const BoundCalls &calls = entries[index].refresh;
+  if (Trace::isRecording() && !calls.empty())
+    runTraced(calls, "refresh", /*isWholeCall=*/false);
+  else
+    enqueue(calls);
 }
 
 void Executor::runChecked(unsigned index) {
@@ -226,11 +248,7 @@ void Executor::run(unsigned index, uint64_t key) {
   }
   device.replay(key, [this, &entry] {
     meter = {};
-    for (const std::vector<BoundStep> *steps : entry.calls)
-      for (const BoundStep &step : *steps) {
-        checkInterrupt();
-        step.command();
-      }
+    enqueue(entry.calls);
     entry.traffic = meter;
   });
 }

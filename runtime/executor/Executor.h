@@ -5,6 +5,7 @@
 
 #include "comm/Metered.h"
 #include "executor/FiniteCheck.h"
+#include "program/Access.h"
 
 #include <map>
 #include <set>
@@ -63,6 +64,8 @@ public:
   /// A hash of where the entry's inputs and outputs now are.
   uint64_t hashAddresses(unsigned entry, uint64_t seed) const;
 
+  /// Queues what an entry needs first if the state is not as it left it.
+  void refresh(unsigned entry);
   /// Queues a call. Its results are ready once synchronize() returns. Calls
   /// with equal keys have equal entries and addresses.
   void run(unsigned entry, uint64_t key);
@@ -73,8 +76,10 @@ public:
   const Traffic &trafficOf(unsigned entry) const;
 
 private:
+  using BoundCalls = std::vector<const std::vector<BoundStep> *>;
+
   struct BoundEntry {
-    std::vector<const std::vector<BoundStep> *> calls;
+    BoundCalls refresh, calls;
     Traffic traffic;
   };
 
@@ -90,7 +95,9 @@ private:
   void prepare(const TensorSet &weights);
   void runAlone(const fb::Step &step, const fb::Call &call);
   void runChecked(unsigned entry);
+  BoundCalls bind(const Calls *calls);
   void bindEntries();
+  void enqueue(const BoundCalls &calls);
   /// Runs the steps, waits for them, and gives their times to the trace.
   void runTraced(std::span<const std::vector<BoundStep> *const> calls,
                  std::string_view function, bool isWholeCall);

@@ -121,7 +121,11 @@ void Memory::leavePrepare() {
 }
 
 bool Memory::isPrepared() const {
-  return std::ranges::all_of(prepared, &Block::filled);
+  for (size_t index = 0; index < prepared.size(); ++index)
+    if (!prepared[index]->filled &&
+        !schedule.prepared()->Get(index)->refreshed())
+      return false;
+  return true;
 }
 
 void Memory::expireWeights() {

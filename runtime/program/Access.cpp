@@ -30,6 +30,14 @@ std::vector<std::string_view> aliasesOf(const fb::Tensor &tensor) {
   return aliases;
 }
 
+std::vector<const fb::Call *> allCallsOf(const fb::Sequence &sequence) {
+  std::vector<const fb::Call *> calls;
+  for (const Calls *list : {sequence.refresh(), sequence.calls()})
+    if (list)
+      calls.insert(calls.end(), list->begin(), list->end());
+  return calls;
+}
+
 std::vector<Result> resultsOf(const fb::Step &step) {
   std::vector<Result> results;
   if (const auto *launch = step.action_as_Launch()) {
@@ -42,6 +50,8 @@ std::vector<Result> resultsOf(const fb::Step &step) {
     results = {{matmul->result(), matmul->result_dtype()}};
   } else if (const auto *attention = step.action_as_Attention()) {
     results = {{attention->result(), attention->dtype()}};
+    if (attention->log_sums())
+      results.push_back({attention->log_sums(), fb::DType::F32});
   } else if (const auto *gradient = step.action_as_AttentionGradient()) {
     fb::DType dtype = gradient->attention()->dtype();
     results = {{gradient->query_gradient(), dtype},
@@ -60,7 +70,8 @@ std::vector<Result> resultsOf(const fb::Step &step) {
 
 static std::vector<const fb::Slice *> slicesOf(const fb::Attention &attention) {
   return {attention.query(),    attention.key(),  attention.value(),
-          attention.position(), attention.mask(), attention.result()};
+          attention.position(), attention.mask(), attention.result(),
+          attention.log_sums()};
 }
 
 std::vector<const fb::Slice *> slicesOf(const fb::Step &step) {

@@ -12,6 +12,11 @@
 
 namespace fp8::rt {
 
+using Calls = flatbuffers::Vector<flatbuffers::Offset<fb::Call>>;
+
+/// Those of its refresh too.
+std::vector<const fb::Call *> allCallsOf(const fb::Sequence &sequence);
+
 /// A vector of scalars; an absent one is empty.
 template <typename T>
 std::span<const T> spanOf(const flatbuffers::Vector<T> *vector) {

@@ -141,7 +141,7 @@ void check(const fb::Matmul &matmul) {
 }
 
 struct AttentionBytes {
-  uint64_t query, key, value, result;
+  uint64_t query, key, value, result, logSums;
 };
 
 AttentionBytes checkOperands(const fb::Attention &step) {
@@ -163,7 +163,9 @@ AttentionBytes checkOperands(const fb::Attention &step) {
   AttentionBytes needs{bytes(step.queries(), step.heads(), step.depth()),
                        bytes(step.keys(), step.key_heads(), step.depth()),
                        bytes(step.keys(), step.key_heads(), step.value_depth()),
-                       bytes(step.queries(), step.heads(), step.value_depth())};
+                       bytes(step.queries(), step.heads(), step.value_depth()),
+                       checkedProduct({step.batch(), step.heads(),
+                                       step.queries(), sizeof(float)})};
   require(step.query(), needs.query, "the query");
   require(step.key(), needs.key, "the key");
   require(step.value(), needs.value, "the value");
@@ -175,13 +177,19 @@ AttentionBytes checkOperands(const fb::Attention &step) {
 }
 
 void check(const fb::Attention &step) {
-  requireResult(step.result(), checkOperands(step).result);
+  AttentionBytes needs = checkOperands(step);
+  requireResult(step.result(), needs.result);
+  if (step.log_sums())
+    requireResult(step.log_sums(), needs.logSums);
 }
 
 void check(const fb::AttentionGradient &step) {
   AttentionBytes needs = checkOperands(*step.attention());
-  if (step.attention()->result())
-    throw Error("the gradient of an attention does not give its result");
+  if (step.attention()->result() || step.attention()->log_sums()) {
+    require(step.attention()->result(), needs.result, "the result");
+    require(step.attention()->log_sums(), needs.logSums,
+            "the list of log sums");
+  }
   require(step.result_gradient(), needs.result, "the result's gradient");
   require(step.query_gradient(), needs.query, "the query's gradient");
   require(step.key_gradient(), needs.key, "the key's gradient");

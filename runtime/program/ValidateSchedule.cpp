@@ -64,7 +64,19 @@ public:
   }
 
   void checkSequence(const fb::Sequence &sequence) const {
-    for (const fb::Call *call : *sequence.calls()) {
+    checkCalls(*sequence.calls());
+    if (!sequence.refresh())
+      return;
+    checkCalls(*sequence.refresh());
+    for (const fb::Call *call : *sequence.refresh())
+      for (const fb::Step *step :
+           *schedule.functions()->Get(call->function())->steps())
+        if (step->action_as_Collective())
+          throw Error("a refresh cannot hold a collective");
+  }
+
+  void checkCalls(const Calls &calls) const {
+    for (const fb::Call *call : calls) {
       at(schedule.functions(), call->function(), "function");
       if (call->microbatch() != 0)
         throw Error("this runtime cannot run microbatches");

@@ -9,6 +9,12 @@
 
 namespace fp8::rt {
 
+bool Session::beginCall(unsigned entry) {
+  bool follows = lastCall == std::pair(entry, state->changes);
+  lastCall = {entry, ++state->changes};
+  return !follows;
+}
+
 //===--- On the session's own buffers -------------------------------------===//
 
 void Session::setInputs(unsigned entry, const TensorSet &inputs) {
@@ -32,8 +38,11 @@ void Session::run(unsigned index) {
     if (!defined[tensor])
       throw Error("input '{}' has not been set",
                   program->tensor(tensor).name()->string_view());
-  shared->onEachRank([this, index](unsigned member) {
+  bool refreshes = beginCall(index);
+  shared->onEachRank([this, index, refreshes](unsigned member) {
     Executor &executor = *executors[member];
+    if (refreshes)
+      executor.refresh(index);
     executor.run(index, executor.hashAddresses(index, shared->loads));
     if (!shared->options.cudaStream)
       executor.synchronize();
@@ -167,7 +176,7 @@ void Session::matchAll(const fb::Entry &entry,
   }
 }
 
-size_t Session::callOn(unsigned member, unsigned index) {
+size_t Session::callOn(unsigned member, unsigned index, bool refreshes) {
   Executor &executor = *executors[member];
   const fb::Entry &entry = program->entry(index);
   std::span<const Operand> all = operands;
@@ -181,6 +190,8 @@ size_t Session::callOn(unsigned member, unsigned index) {
   // switch between programs at different times.
   if (shared->world && !program->targetsCpu())
     key = shared->world->combine(key ^ program->checksum());
+  if (refreshes)
+    executor.refresh(index);
   executor.run(index, key);
   return copied + executor.detach(entry, outputs);
 }
@@ -208,6 +219,7 @@ size_t Session::call(unsigned index, std::span<const fp8rt_buffer> inputs,
     for (unsigned tensor : *tensors)
       defined[tensor] = program->tensor(tensor).role() == fb::Role::State;
 
+  bool refreshes = beginCall(index);
   std::atomic<size_t> copied = 0;
   if (stream) {
     // Other GPUs cannot queue on the stream, so the host waits for it instead.
@@ -215,7 +227,7 @@ size_t Session::call(unsigned index, std::span<const fp8rt_buffer> inputs,
     shared->endOnFailure([&] {
       onStream(*shared->ranks[0]->gpu, stream, [&] {
         if (isAlone)
-          copied = callOn(0, index);
+          copied = callOn(0, index, refreshes);
         else
           executors[0]->synchronize();
       });
@@ -224,7 +236,7 @@ size_t Session::call(unsigned index, std::span<const fp8rt_buffer> inputs,
       return copied;
   }
   shared->onEachRank([&](unsigned member) {
-    copied += callOn(member, index);
+    copied += callOn(member, index, refreshes);
     if (!shared->options.cudaStream)
       executors[member]->synchronize();
   });

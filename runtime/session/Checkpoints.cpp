@@ -147,6 +147,7 @@ std::vector<Outcome> Session::save(const checkpoint::Request &request,
 
 std::vector<Outcome> Session::restore(const checkpoint::Request &request,
                                       const Extras &extras) {
+  ++state->changes;
   return withHostLinks([&](unsigned member, Communicator &links) {
     std::vector<std::pair<Memory *, unsigned>> restored;
     auto describe = [&](const Checkpoint &saved) {

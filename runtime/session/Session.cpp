@@ -95,6 +95,7 @@ bool Session::agreeToPrepare() {
 
 void Session::fill(const TensorSet &weights, bool prepares) {
   ++shared->loads;
+  ++state->changes;
   shared->onEachRank(
       [&](unsigned member) { executors[member]->load(weights, prepares); });
 }
@@ -139,6 +140,7 @@ void Session::setState(const TensorSet &values, bool resets) {
       match(index, values);
       chosen.push_back(index);
     }
+  ++state->changes;
   shared->onEachRank(
       [&](unsigned member) { executors[member]->setState(chosen, values); });
 }

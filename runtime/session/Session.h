@@ -63,6 +63,8 @@ private:
     std::vector<Pool> pools;
     /// describeForm() of each name.
     std::map<std::string, std::string> forms;
+    /// Counts the calls, loads and all else that may have changed it.
+    uint64_t changes = 0;
   };
 
   Session(std::shared_ptr<const Program> opened, std::shared_ptr<Family> family,
@@ -79,7 +81,9 @@ private:
                 std::span<const fp8rt_buffer> outputs);
   bool agreeToPrepare();
   void fill(const TensorSet &weights, bool prepares);
-  size_t callOn(unsigned member, unsigned entry);
+  /// Counts a call as a change. Returns whether the entry needs its refresh.
+  bool beginCall(unsigned entry);
+  size_t callOn(unsigned member, unsigned entry, bool refreshes);
 
   /// Visits the state of every session that shares ours.
   void
@@ -100,6 +104,8 @@ private:
   std::vector<std::unique_ptr<Executor>> executors;
 
   bool loaded = false;
+  /// The entry that was called last, and the state's count of changes after it.
+  std::optional<std::pair<unsigned, uint64_t>> lastCall;
   /// For each tensor, whether our own buffer has been given or computed.
   std::vector<bool> defined;
   /// The inputs and then the outputs of the call in progress.

@@ -160,6 +160,25 @@ def test_meshes(target, mesh, key_count, split):
     assert program.report["matmuls"] == 0
 
 
+@pytest.mark.parametrize("flags", [(), ("--mesh=dp=2",), ("--plain-attention",)])
+def test_the_gradient_may_be_given_the_results(target, flags):
+    g, tensors, case = Graph(), heads(37, 41, 6, 2, torch.bfloat16), {"causal": True}
+    case["mask"], seed = left_padding(41), torch.randn(2, 37, 6, tensors[2].shape[3]).bfloat16()
+    operands = [g.input(name, x) for name, x in zip("qkv", tensors, strict=True)]
+    mask, given = g.input("mask", case["mask"]), g.input("seed", seed)
+    y = Value("%kept#0", seed.shape, given.dtype)
+    read = f"{names(operands)} mask {mask} {{scale = 0.25 : f32, causal}}"
+    taken, kept = types([*operands, mask]), f"{y.type}, tensor<2x6x37xf32>"
+    g.lines += [
+        f"%kept:2 = fp8.attention {read} : ({taken}) -> ({kept})",
+        f"%d:3 = fp8.attention_grad {given}, %kept#0, %kept#1 of {read}"
+        f" : ({taken}, {given.type}, {kept}) -> ({types(operands)})",
+    ]
+    gradients = [Value(f"%d#{i}", x.shape, x.dtype) for i, x in enumerate(operands)]
+    results = g.run(target, *flags, **dict(zip("yqkv", [y, *gradients], strict=True)))
+    check(results, "", tensors, seed, **case)
+
+
 def compile_step(target, tokens, *flags):
     """Of a training step through padded, causal attention."""
     g = Graph()
@@ -189,8 +208,9 @@ def test_only_programs_with_the_new_steps_need_a_new_runtime(target):
         first = root + struct.unpack_from("<H", file, fields + 4)[0]
         return struct.unpack_from("<I", file, first)[0]
 
-    assert version(compile_step(target, 1024)) == 2
-    assert version(compile_step(target, 1024, "--plain-attention")) == 1
+    assert version(compile_step(target, 1024, "--recipe=rowwise")) == (3 if target.is_gpu else 2)
+    assert version(compile_step(target, 1024, "--recipe=rowwise", "--plain-attention")) == 1
+    assert version(compile_step(target, 1024, "--plain-attention")) == 3
     g = Graph()
     operands = [g.input(name, x) for name, x in zip("qkv", shaped(), strict=True)]
     forward = target.compile(g.function(y=g.attention(*operands, 0.25)))

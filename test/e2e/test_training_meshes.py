@@ -94,7 +94,7 @@ def test_fsdp_divides_a_deep_models_memory(compiler):
 
 
 def test_what_the_backward_pass_keeps(compiler):
-    """Of each block: the codes of two layers' inputs, and the f32 input of tanh."""
+    """Of each block: the codes of its input, and the f32 input of tanh, whose codes are remade."""
     depth, width, tokens = 16, 16, 8192
     _, source = stack(depth, width, tokens)
 
@@ -102,7 +102,7 @@ def test_what_the_backward_pass_keeps(compiler):
         return get_peak(compiler, source, *flags) / (depth * width * tokens)
 
     for recipe in "tensorwise", "rowwise":
-        assert 6 < get_bytes_each("--recipe", recipe) < 7.5
+        assert 5 < get_bytes_each("--recipe", recipe) < 6.5
     assert get_bytes_each("--recipe", "none") > 11.9
     assert get_bytes_each("--recompute", "blocks.*") < 3
     assert get_bytes_each("--microbatches", "4") < 2.2

@@ -36,6 +36,39 @@ def test_the_module_is_updated_on_request_and_can_then_be_changed():
     twins.check_weights()
 
 
+@pytest.mark.parametrize("mesh", [{}, {"dp": 2}])
+def test_scales_follow_the_weights_whatever_changed_them(target, mesh, tmp_path):
+    """A step leaves its weights' maxima for the next. A new trainer has none to inherit."""
+
+    def make(module):
+        return fp8c.Trainer(module, sgd(module, 0.5), squared_error, target=target, mesh=mesh)
+
+    def step_like_a_new_trainer(rows=8):
+        twin, data = MLP(), batch(rows)
+        twin.load_state_dict(trainer.state_dict())
+        fresh = make(twin)
+        assert trainer.step(*data) == fresh.step(*data)
+        assert torch.equal(flat(trainer.state_dict()), flat(fresh.state_dict()))
+
+    trainer = make(module := MLP())
+    trainer.step(*batch())
+    step_like_a_new_trainer()
+    trainer.save(tmp_path / "early")
+    # Another program trains the same weights.
+    step_like_a_new_trainer(rows=4)
+    step_like_a_new_trainer()
+    trainer.update_module()
+    module.up.weight.detach().mul_(3)
+    trainer.evaluate(*batch())
+    step_like_a_new_trainer()
+    trainer.update_module()
+    module.up.weight.detach().mul_(3)
+    trainer.state_dict()
+    step_like_a_new_trainer()
+    trainer.load(tmp_path / "early")
+    step_like_a_new_trainer()
+
+
 def test_a_checkpoint_can_be_restored_but_excuses_no_other_write():
     twins, held_out = Twins(MLP(), sgd), batch()
     twins.step(*batch())

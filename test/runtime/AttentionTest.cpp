@@ -128,8 +128,8 @@ TEST(AttentionGradient, RefusesSlicesThatDoNotFit) {
     EXPECT_THAT(errorOf([&] { draft.open(); }), HasSubstr(message));
   };
   expect("the key has 32", [](auto &g) { g.attention->keys = 5; });
-  expect("does not give its result",
-         [](auto &g) { g.attention->result = std::move(g.key_gradient); });
+  expect("the list of log sums is missing",
+         [](auto &g) { g.attention->result = std::move(g.result_gradient); });
   expect("the result's gradient is missing",
          [](auto &g) { g.result_gradient.reset(); });
   expect("the query's gradient has 8",

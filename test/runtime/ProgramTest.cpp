@@ -50,8 +50,8 @@ TEST(ProgramFile, TellsItsFaultsApart) {
   EXPECT_THAT(errorOfOpening(frame(std::vector<uint8_t>(40, 0xEE), 1)),
               HasSubstr("damaged: its tables"));
   EXPECT_THAT(errorOfOpening(frame({}, 1)), HasSubstr("damaged: its tables"));
-  EXPECT_THAT(errorOfOpening(Sound().serialize(3)),
-              HasSubstr("version 3, which is newer"));
+  EXPECT_THAT(errorOfOpening(Sound().serialize(4)),
+              HasSubstr("version 4, which is newer"));
   for (size_t size = 0; size < file.size(); ++size)
     ASSERT_THAT(errorOfOpening(file.substr(0, size)), HasSubstr("cut short"));
 }

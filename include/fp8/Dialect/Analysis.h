@@ -52,8 +52,9 @@ DenseSet<Value> findWeightValues(func::FuncOp func);
 DenseSet<Operation *> findDependents(func::FuncOp func,
                                      function_ref<bool(Operation *)> isRoot);
 
-/// Moves before `anchor` all that `op` needs and that stands after it.
-void hoistOperands(Operation *op, Operation *anchor);
+/// Moves before `anchor` all that `ops` need and that stands after it. None of
+/// `ops` stands before it.
+void hoistOperands(ArrayRef<Operation *> ops, Operation *anchor);
 
 /// Erases the ops whose results nothing needs.
 void eraseDeadOps(func::FuncOp func);

@@ -83,6 +83,9 @@ Value createDequantize(LocBuilder &b, const Scaled &scaled, Type elementType);
 /// `scaled` with `change` applied to its data, scales and zero points.
 Scaled mapTensors(Scaled scaled, function_ref<Value(Value)> change);
 
+/// The same, but for its data.
+Scaled mapParameters(Scaled scaled, function_ref<Value(Value)> change);
+
 } // namespace mlir::fp8
 
 #endif // FP8_DIALECT_BUILDERS_H

@@ -106,12 +106,12 @@ def Fp8_LaunchOp : Fp8_Op<"launch", [
     %q = fp8.launch @kernels::@cast(%x) : (tensor<8x32xf32>) -> tensor<8x32xf8E4M3FN>
     ```
 
-    With `over`, each result starts out as one of those tensors, and the kernel
-    changes it in place. Once a function is scheduled, the two share their memory.
+    With `over`, the first results start out as those tensors, and the kernel
+    changes them in place. Once a function is scheduled, each pair shares its memory.
 
     Constraints:
     - (C1) The kernel takes the inputs and then the results, as flat memrefs.
-    - (C2) `over` lists a tensor for each result, of that type.
+    - (C2) The tensors of `over` have the types of the first results.
   }];
   let arguments = (ins SymbolRefAttr:$kernel, Variadic<Fp8_Tensor>:$inputs,
                        Variadic<Fp8_Tensor>:$overwritten);

@@ -48,6 +48,8 @@ constexpr StringLiteral kRanks = "fp8.ranks";
 constexpr StringLiteral kEntry = "fp8.entry";
 /// The one pipeline stage that a local function serves.
 constexpr StringLiteral kStage = "fp8.stage";
+/// Runs at load; or with `fp8.entry`, before that entry point whenever anything
+/// else may have changed the state.
 constexpr StringLiteral kPrepare = "fp8.prepare";
 constexpr StringLiteral kArenaBytes = "fp8.arena_bytes";
 

@@ -53,14 +53,15 @@ def Fp8_EmbeddingGradOp : Fp8_Op<"embedding_grad", [
 
 def Fp8_AttentionGradOp : Fp8_Op<"attention_grad", [
     Pure, AttrSizedOperandSegments, Fp8_Shardable,
-    AllElementTypesMatch<["query", "key", "value", "gradient"]>,
+    AllElementTypesMatch<["query", "key", "value"]>,
     AllTypesMatch<["query", "query_grad"]>, AllTypesMatch<["key", "key_grad"]>,
     AllTypesMatch<["value", "value_grad"]>]> {
   let summary = "The gradients of `fp8.attention`";
   let description = [{
     Takes that op's operands and attributes, and its result's gradient. It
     computes the scores again, so the forward pass keeps none. A fourth result is
-    the gradient of a mask of floats.
+    the gradient of a mask of floats. That op's two results may follow the
+    gradient, which spares a GPU from computing them again.
 
     ```mlir
     %dq, %dk, %dv = fp8.attention_grad %g of %q, %k, %v {scale = 0.125 : f32, causal}
@@ -71,18 +72,25 @@ def Fp8_AttentionGradOp : Fp8_Op<"attention_grad", [
     Constraints:
     - (C1), (C2), (C3) As for `fp8.attention`, with the gradient as its result.
     - (C4) A fourth result has the type of the mask, which holds floats.
+    - (C5) The gradient comes alone, or with both results.
   }];
   let arguments = (ins
       Fp8_Wide:$query, Fp8_Wide:$key, Fp8_Wide:$value,
       Optional<StaticShapeTensorOf<[I1, F32, BF16, F16]>>:$mask,
-      Optional<Fp8_Position>:$position, Fp8_Wide:$gradient,
+      Optional<Fp8_Position>:$position, Variadic<Fp8_Wide>:$given,
       F32Attr:$scale, UnitAttr:$causal,
       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window);
   let results = (outs Fp8_Wide:$query_grad, Fp8_Wide:$key_grad,
                       Fp8_Wide:$value_grad, Optional<Fp8_Wide>:$mask_grad);
   let assemblyFormat = [{
-    $gradient `of` $query `,` $key `,` $value (`mask` $mask^)? (`at` $position^)?
+    $given `of` $query `,` $key `,` $value (`mask` $mask^)? (`at` $position^)?
     attr-dict `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    Value getGradient() { return getGiven().front(); }
+    OpOperand &getGradientMutable() { return getGivenMutable()[0]; }
+    /// Attention's result and log sums, or nothing.
+    OperandRange getKept() { return getGiven().drop_front(); }
   }];
   let hasVerifier = 1;
 }

@@ -51,6 +51,10 @@ def Fp8_AttentionOp : Fp8_Op<"attention", [
     and sees key j only if j ≤ p and, given a `window`, j > p - `window`. A query
     that sees no key gives zeros.
 
+    A second result, of [batch, heads, queries], is only for `fp8.attention_grad`
+    to read. It holds the logarithm of each softmax's denominator on a target whose
+    gradient uses that, and zeros on any other.
+
     ```mlir
     %y = fp8.attention %q, %k, %v mask %real at %position {scale = 0.125 : f32, causal}
         : (tensor<2x4x6x64xf32>, tensor<2x32x2x64xf32>, tensor<2x32x2x64xf32>,
@@ -68,7 +72,8 @@ def Fp8_AttentionOp : Fp8_Op<"attention", [
       Optional<Fp8_Position>:$position,
       F32Attr:$scale, UnitAttr:$causal,
       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window);
-  let results = (outs Fp8_Wide:$result);
+  let results = (outs Fp8_Wide:$result,
+                      Optional<StaticShapeTensorOf<[F32]>>:$log_sums);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` $mask^)? (`at` $position^)? attr-dict `:`
     functional-type(operands, results)
@@ -76,6 +81,8 @@ def Fp8_AttentionOp : Fp8_Op<"attention", [
   let extraClassDeclaration = [{
     /// The dimensions of all tensors but the mask.
     static constexpr unsigned kBatch = 0, kTokens = 1, kHeads = 2, kDepth = 3;
+
+    static RankedTensorType getLogSumsType(Value query);
   }];
   let hasVerifier = 1;
 }

@@ -22,6 +22,9 @@ namespace mlir::fp8 {
 namespace {
 
 constexpr int64_t kBlockSize = 256;
+/// A tile takes so many registers that only small blocks share a
+/// multiprocessor.
+constexpr int64_t kTransposingBlockSize = 128;
 constexpr int64_t kAccessBytes = 16;
 /// With teams of this size, a warp covers whole sectors on both sides of a
 /// tile.
@@ -30,7 +33,16 @@ constexpr int64_t kTransposingTeam = 8;
 constexpr int64_t kPlentyOfThreads = 1 << 18, kStepsPerFold = 4;
 constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
 
+int64_t countFloatOps(ParallelOp loop) {
+  int64_t count = 0;
+  loop.getBody()->walk([&](Operation *op) {
+    count += llvm::any_of(op->getResultTypes(), llvm::IsaPred<FloatType>);
+  });
+  return count;
+}
+
 /// The lanes in a vector: a full access of the narrowest type that is moved.
+/// With several wide tensors and much arithmetic, 16 would take all registers.
 int64_t chooseWidth(ParallelOp loop) {
   int64_t bytes = sizeof(double);
   auto count = [&](Value index, Type type) {
@@ -42,14 +54,19 @@ int64_t chooseWidth(ParallelOp loop) {
   loop.walk([&](memref::StoreOp op) {
     count(op.getIndices()[0], op.getValue().getType());
   });
+  constexpr int64_t kMuchArithmetic = 24;
+  if (loop.getNumResults() > 0 && countFloatOps(loop) > kMuchArithmetic &&
+      !loop.getOps<memref::StoreOp>().empty())
+    bytes = std::max<int64_t>(bytes, 2);
   return std::gcd<int64_t>(kAccessBytes / bytes, loop.getExtent());
 }
 
 /// A thread's registers hold a tile of 16 x 16 only if it is the one tile, and
 /// is gathered for a store, whose rows arrive packed. Every other access is
-/// repeated for each of the tile's rows, and so takes some too.
+/// repeated for each of the tile's rows, and so takes some too. So is all
+/// arithmetic, which must fit the instruction cache.
 int64_t getLargestTile(ParallelOp rows) {
-  constexpr int64_t kManyAccesses = 12;
+  constexpr int64_t kManyAccesses = 12, kManyOps = 8;
   int64_t weight = 0, accesses = 0;
   rows.getBody()->walk([&](Operation *op) {
     accesses += isa<memref::LoadOp, memref::StoreOp>(op);
@@ -58,7 +75,7 @@ int64_t getLargestTile(ParallelOp rows) {
   });
   if (weight > 4 || accesses > kManyAccesses)
     return 4;
-  return weight <= 1 ? 16 : 8;
+  return weight <= 1 && countFloatOps(rows) <= kManyOps ? 16 : 8;
 }
 
 /// What `loop`'s folds start from. Dot products come many to a thread, so each
@@ -80,9 +97,13 @@ SmallVector<Value> createTotals(LocBuilder &b, ParallelOp loop, int64_t width) {
 /// How one loop over rows is spread over the grid.
 class Mapping {
 public:
-  Mapping(ParallelOp rows, bool isOneBlock) : rows(rows) {
+  /// Given its size, one block runs the whole loop.
+  explicit Mapping(ParallelOp rows, std::optional<int64_t> oneBlock = {})
+      : rows(rows) {
     RowsSummary summary(rows);
     tile = std::min(summary.getTile(kAccessBytes), getLargestTile(rows));
+    blockSize =
+        oneBlock.value_or(tile > 1 ? kTransposingBlockSize : kBlockSize);
     groups = rows.getExtent() / tile;
     int64_t steps = 1;
     for (ParallelOp loop : summary.laneLoops)
@@ -92,12 +113,13 @@ public:
     if (summary.hasFolds && groups * steps > kPlentyOfThreads)
       wanted = std::max(steps / kStepsPerFold, std::min(steps, kWarpSize));
     team = std::min<int64_t>(llvm::PowerOf2Ceil(wanted),
-                             tile > 1 ? kTransposingTeam : kBlockSize);
-    runs = summary.hasFolds || isOneBlock ? 1 : llvm::divideCeil(steps, team);
-    blocks = llvm::divideCeil(groups, kBlockSize / team) * runs;
+                             tile > 1 ? kTransposingTeam : blockSize);
+    runs = summary.hasFolds || oneBlock ? 1 : llvm::divideCeil(steps, team);
+    blocks = llvm::divideCeil(groups, blockSize / team) * runs;
   }
 
   int64_t getBlocks() const { return blocks; }
+  int64_t getBlockSize() const { return blockSize; }
 
   void emit(LocBuilder &b, gpu::GPUFuncOp kernel, const IRMapping &outer,
             Value block) const {
@@ -113,7 +135,7 @@ public:
     auto [teamIndex, member] =
         divide(gpu::ThreadIdOp::create(b, gpu::Dimension::x), team);
     auto [rowBlock, run] = divide(block, runs);
-    Value group = combine(rowBlock, kBlockSize / team, teamIndex);
+    Value group = combine(rowBlock, blockSize / team, teamIndex);
     Value firstStep = combine(run, team, member);
 
     // Teams past the last row must still meet the others at shuffles and
@@ -122,7 +144,7 @@ public:
     Value isLeader =
         arith::CmpIOp::create(b, arith::CmpIPredicate::eq, firstStep, zero);
     Value isActive = arith::ConstantIntOp::create(b, 1, 1);
-    if (groups % (kBlockSize / team) != 0) {
+    if (groups % (blockSize / team) != 0) {
       isActive = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, group,
                                        createIndex(b, groups));
       isLeader = arith::AndIOp::create(b, isLeader, isActive);
@@ -135,7 +157,7 @@ public:
                    emitSteps(b, loop, values, firstStep, isActive);
                for (auto [index, result] : llvm::enumerate(results))
                  result = foldOverTeam(
-                     b, kernel, kBlockSize, team, loop.getFold(index),
+                     b, kernel, blockSize, team, loop.getFold(index),
                      foldVector(b, loop.getFold(index), result));
                return results;
              });
@@ -189,7 +211,7 @@ private:
   int64_t tile, groups;
   /// The threads of a team, and how many blocks share its rows.
   int64_t team, runs;
-  int64_t blocks;
+  int64_t blockSize, blocks;
 };
 
 /// Left alone, ptxas may unroll a loop whole and issue all its loads at once,
@@ -214,7 +236,7 @@ LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
       (loops.size() == 2 && loops.back().getExtent() != 1))
     return source.emitOpError(
         "needs a loop over rows, and at most a second of one row");
-  Mapping main(loops.front(), /*isOneBlock=*/false);
+  Mapping main(loops.front());
   if (main.getBlocks() > kMostBlocks)
     return source.emitOpError("needs more blocks than a GPU can launch");
 
@@ -222,11 +244,12 @@ LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
   auto kernel =
       gpu::GPUFuncOp::create(b, source.getName(), source.getFunctionType());
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  kernel.setKnownBlockSize(ArrayRef<int32_t>{kBlockSize, 1, 1});
+  kernel.setKnownBlockSize(
+      ArrayRef<int32_t>{static_cast<int32_t>(main.getBlockSize()), 1, 1});
   kernel.setKnownGridSize(
       ArrayRef<int32_t>{static_cast<int32_t>(main.getBlocks()), 1, 1});
   kernel->setAttr(attr::kTasks, b.getI64IntegerAttr(main.getBlocks()));
-  kernel->setAttr(attr::kThreads, b.getI64IntegerAttr(kBlockSize));
+  kernel->setAttr(attr::kThreads, b.getI64IntegerAttr(main.getBlockSize()));
 
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(&kernel.front());
@@ -240,7 +263,7 @@ LogicalResult mapKernel(LocBuilder &b, func::FuncOp source) {
   if (loops.size() == 2) {
     Value isLast = electLastBlock(b, kernel, main.getBlocks());
     b.setInsertionPointToStart(scf::IfOp::create(b, isLast).thenBlock());
-    Mapping(loops.back(), /*isOneBlock=*/true)
+    Mapping(loops.back(), main.getBlockSize())
         .emit(b, kernel, outer, createIndex(b, 0));
   }
   return success();

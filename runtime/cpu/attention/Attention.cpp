@@ -1,6 +1,7 @@
 //===- Attention.cpp - Shares an attention among threads ------------------===//
 
 #include "cpu/attention/Attention.h"
+#include "support/Error.h"
 
 #include "cpu/Team.h"
 
@@ -254,6 +255,8 @@ Attention::Attention(const attention::Kernels &kernels, unsigned threads)
       sums(std::make_shared<attention::Sums>()) {}
 
 std::unique_ptr<AttentionPlan> Attention::plan(const fb::Attention &step) {
+  if (step.log_sums())
+    throw Error("only a GPU's attention gives log sums");
   return std::make_unique<attention::Plan>(step, kernels, team);
 }
 

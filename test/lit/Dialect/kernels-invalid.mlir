@@ -127,7 +127,7 @@ func.func @batch_matmul_c2(%a: tensor<2x4x8xf16>) {
 
 func.func private @kernel(memref<8xf32>)
 func.func @launch_c2(%x: tensor<4xf32>) {
-  // expected-error @+1 {{overwrites 'tensor<4xf32>', which must be its results}}
+  // expected-error @+1 {{overwrites 'tensor<4xf32>', which must be its first results}}
   %y = fp8.launch @kernel() over %x : tensor<4xf32> : () -> tensor<8xf32>
   return
 }
