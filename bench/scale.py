@@ -108,8 +108,13 @@ def growth(sources: Path) -> Iterator[Target]:
         return compile_step(source, f"--mesh=dp={replicas},tp=8").seconds
 
     base = seconds(8, 8)
-    for name, grown, most in ("layers", seconds(80, 8), 12), ("ranks", seconds(8, 80), 1.5):
-        yield f"ten times the {name}", f"{grown / base:.2f}×", f"{most}×", grown <= most * base
+    # No weight divides by 80, so those ranks fall into seven classes, each with its own program.
+    for name, grown, most in [
+        ("ten times the layers", seconds(80, 8), 12),
+        ("ten times the ranks, in uneven shards", seconds(8, 80), 1.5),
+        ("eight times the ranks, in even shards", seconds(8, 64), 1.5),
+    ]:
+        yield name, f"{grown / base:.2f}×", f"{most}×", grown <= most * base
 
 
 PARTS = {"8b": llama_8b, "405b": llama_405b, "growth": growth}

@@ -119,7 +119,18 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
           outputs};
 }
 
-void launchInPlaceKernels(func::FuncOp func, KernelTable &kernels) {
+/// The op that adds `tensor` to another like it, if that is its only use.
+linalg::GenericOp findOnlySum(Value tensor) {
+  auto op = tensor.hasOneUse()
+                ? dyn_cast<linalg::GenericOp>(*tensor.user_begin())
+                : nullptr;
+  bool adds = op && linalg::isaElemwiseSingleBinaryOpInterface(op) &&
+              isa<arith::AddFOp>(op.getBody()->front()) &&
+              llvm::all_equal(op->getOperandTypes());
+  return adds && llvm::is_contained(op.getInputs(), tensor) ? op : nullptr;
+}
+
+void launchInPlaceKernels(func::FuncOp func, bool fuse, KernelTable &kernels) {
   IRRewriter rewriter(func);
   for (auto op : llvm::to_vector(func.getOps<OverwriteOp>())) {
     rewriter.setInsertionPoint(op);
@@ -128,22 +139,28 @@ void launchInPlaceKernels(func::FuncOp func, KernelTable &kernels) {
         ValueRange{op.getUpdate(), op.getPosition()}, op.getInput());
   }
   for (auto op : llvm::to_vector(func.getOps<EmbeddingGradOp>())) {
-    LocBuilder b(op.getLoc(), op);
-    Value zeros =
-        createMap(b, op.getType(), {}, [&](LocBuilder &b, ValueRange) {
-          return arith::ConstantOp::create(
-              b, b.getZeroAttr(getElementTypeOrSelf(op)));
-        });
-    rewriter.setInsertionPoint(op);
-    rewriter.replaceOpWithNewOp<LaunchOp>(
-        op, op.getType(), kernels.intern(createScatterKernel(op)),
-        ValueRange{op.getRows(), op.getIds()}, zeros);
+    // A table that is tied to a layer adds its rows to that layer's gradient.
+    linalg::GenericOp sum = fuse ? findOnlySum(op) : nullptr;
+    Operation *last = sum ? sum.getOperation() : op;
+    LocBuilder b(op.getLoc(), last);
+    Value start =
+        sum ? sum->getOperand(sum->getOperand(0) == op.getResult())
+            : createMap(b, op.getType(), {}, [&](LocBuilder &b, ValueRange) {
+                return arith::ConstantOp::create(
+                    b, b.getZeroAttr(getElementTypeOrSelf(op)));
+              });
+    rewriter.replaceOp(
+        last, LaunchOp::create(b, op.getType(),
+                               kernels.intern(createScatterKernel(op)),
+                               ValueRange{op.getRows(), op.getIds()}, start));
+    if (sum)
+      op.erase();
   }
 }
 
 void formKernels(func::FuncOp func, bool fuse, bool chain,
                  KernelTable &kernels) {
-  launchInPlaceKernels(func, kernels);
+  launchInPlaceKernels(func, fuse, kernels);
   FusionPlan plan = planFusions(func, fuse);
   DenseSet<Value> stored = findStored(func, plan);
   // A generic may be an operand only of bodies that ignore it.

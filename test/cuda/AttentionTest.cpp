@@ -60,7 +60,7 @@ TEST(Attention, IsReplayedAfterALargerPlanHasTakenAnotherWorkspace) {
       forward->run({query.data(), key.data(), value.data(), nullptr, nullptr,
                     result.data()});
       backward->run({query.data(), key.data(), value.data(), nullptr, nullptr,
-                     nullptr, given.data(), queryGradient.data(),
+                     nullptr, nullptr, given.data(), queryGradient.data(),
                      keyGradient.data(), valueGradient.data()});
     });
     EXPECT_THAT(result.read(), Each(two));

@@ -160,7 +160,7 @@ static Codes runStep(Attention &attention, const AttentionProblem &p,
       builder, fb::CreateAttention(builder, &step));
   (isGradient ? attention.planGradient(stored) : attention.plan(stored))
       ->run({query.data(), key.data(), value.data(),
-             p.position ? &*p.position : nullptr, mask.data(), to[0],
+             p.position ? &*p.position : nullptr, mask.data(), to[0], nullptr,
              given.data(), to[1], to[2], to[3]});
 
   Codes codes;

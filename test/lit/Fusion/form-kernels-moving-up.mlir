@@ -11,7 +11,8 @@
 // CHECK-NEXT: return
 func.func @beside_the_last_reader(%a: !x, %b: !x) -> (!x, !x, !s, !s) {
   %sum = linalg.add ins(%a, %b : !x, !x) outs(%a : !x) -> !x
-  %most = fp8.amax %sum block [-1, -1] : !x -> !s
+  %found = fp8.amax %sum block [-1, -1] : !x -> !s
+  %most = fp8.barrier %found : !s
   %y = fp8.scaled_matmul "w" forward %sum, %b : (!x, !x) -> !x
   %difference = linalg.sub ins(%a, %b : !x, !x) outs(%a : !x) -> !x
   %other = fp8.amax %difference block [-1, -1] : !x -> !s
