@@ -105,16 +105,16 @@ def llama_405b(sources: Path) -> Iterator[Target]:
 def growth(sources: Path) -> Iterator[Target]:
     def seconds(layers: int, replicas: int) -> float:
         source = replace(LLAMA_8B, layers=layers, sequences=replicas).source(sources)
-        return compile_step(source, f"--mesh=dp={replicas},tp=8").seconds
+        return min(compile_step(source, f"--mesh=dp={replicas},tp=8").seconds for _ in range(3))
 
     base = seconds(8, 8)
     # No weight divides by 80, so those ranks fall into seven classes, each with its own program.
-    for name, grown, most in [
-        ("ten times the layers", seconds(80, 8), 12),
-        ("ten times the ranks, in uneven shards", seconds(8, 80), 1.5),
-        ("eight times the ranks, in even shards", seconds(8, 64), 1.5),
+    for name, ratio, most in [
+        ("ten times the layers", seconds(80, 8) / base, 12),
+        ("ten times the ranks, in uneven shards", seconds(8, 80) / base, 1.5),
+        ("16 times the ranks, in even shards", seconds(8, 32) / seconds(8, 2), 1.5),
     ]:
-        yield name, f"{grown / base:.2f}×", f"{most}×", grown <= most * base
+        yield name, f"{ratio:.2f}×", f"{most}×", ratio <= most
 
 
 PARTS = {"8b": llama_8b, "405b": llama_405b, "growth": growth}

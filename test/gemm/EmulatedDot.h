@@ -31,9 +31,21 @@ inline __m512 flushSubnormals(__m512 values) {
   return sums;
 }
 
+/// vpermi2b, which comes with it.
+[[gnu::noinline]] inline __m512i lookUp(__m512i low, __m512i indices,
+                                        __m512i high) {
+  auto bytes = __builtin_bit_cast(__v64qu, indices);
+  for (int i = 0; i < 64; ++i)
+    bytes[i] =
+        __builtin_bit_cast(__v64qu, bytes[i] & 64 ? high : low)[bytes[i] & 63];
+  return __builtin_bit_cast(__m512i, bytes);
+}
+
 } // namespace fp8::rt::gemm::emulated
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 #define _mm512_dpbf16_ps fp8::rt::gemm::emulated::dot
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+#define _mm512_permutex2var_epi8 fp8::rt::gemm::emulated::lookUp
 
 #endif // FP8_TEST_GEMM_EMULATEDDOT_H

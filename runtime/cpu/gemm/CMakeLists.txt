@@ -9,13 +9,13 @@ function(fp8_add_gemm_kernels variant register_bytes bf16_dot)
     FP8_GEMM_REGISTER_BYTES=${register_bytes}
     FP8_GEMM_BF16_DOT=${bf16_dot})
   # Vectors wider than a register never leave the object, so their ABI is moot.
-  target_compile_options(${target} PRIVATE -Wno-psabi -ffp-contract=off ${ARGN})
+  target_compile_options(${target} PRIVATE -Wno-psabi -ffp-contract=off -fno-exceptions ${ARGN})
 endfunction()
 
 set(avx512 -march=x86-64-v4 -mprefer-vector-width=512)
 fp8_add_gemm_kernels(avx2 32 0 -march=x86-64-v3)
 fp8_add_gemm_kernels(avx512 64 0 ${avx512})
-fp8_add_gemm_kernels(avx512bf16 64 1 ${avx512} -mavx512bf16)
+fp8_add_gemm_kernels(avx512bf16 64 1 ${avx512} -mavx512bf16 -mavx512vbmi)
 
 add_library(fp8rt-gemm STATIC
   Blocked.cpp

@@ -11,7 +11,10 @@ Isa detectIsa() {
     throw Error("this CPU lacks AVX2 (x86-64-v3), which the CPU device needs");
   if (!__builtin_cpu_supports("x86-64-v4"))
     return Isa::Avx2;
-  return __builtin_cpu_supports("avx512bf16") ? Isa::Avx512Bf16 : Isa::Avx512;
+  return __builtin_cpu_supports("avx512bf16") &&
+                 __builtin_cpu_supports("avx512vbmi")
+             ? Isa::Avx512Bf16
+             : Isa::Avx512;
 }
 
 std::unique_ptr<Gemm> createGemm(Isa isa, unsigned threads) {

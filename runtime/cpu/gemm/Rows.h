@@ -18,27 +18,53 @@ namespace fp8::rt::gemm::FP8_GEMM_VARIANT {
   }
 }
 
+constexpr size_t decodedRowsAhead = 8;
+
+/// How far on lies the row to prefetch. Past the matrix may lie no page, and
+/// each prefetch would search for it.
+inline size_t bytesAhead(const Operand &matrix, size_t row, size_t rowBytes) {
+  return row + decodedRowsAhead < matrix.rows ? decodedRowsAhead * rowBytes : 0;
+}
+
+template <typename F>
+void lookUpRows(const Operand &matrix, Interval rows, Interval depths,
+                Cell *cells, size_t stride) {
+  auto table = Table<F, /*DividesByGain=*/false>::get();
+  using Codes = decltype(table)::Codes;
+  for (size_t row = rows.begin; row < rows.begin + rows.size;
+       ++row, cells += stride) {
+    const std::byte *source = matrix.data + row * matrix.depth + depths.begin;
+    size_t ahead = bytesAhead(matrix, row, matrix.depth);
+    for (size_t at = 0; at < depths.size; at += sizeof(Codes)) {
+      prefetch(source + at, ahead);
+      store(cells + at / 2,
+            table.decode(loadUpTo<Codes>(source + at, depths.size - at)));
+    }
+  }
+}
+
 /// Turns `depths` of `rows` into cells, times their block scales if
 /// `takesScales`. Each row is padded with zeros to a whole vector.
 template <typename Arithmetic>
 [[gnu::noinline]] void decodeRows(Operand matrix, Interval rows,
                                   Interval depths, bool takesScales,
                                   Cell *cells, size_t stride) {
-  constexpr size_t rowsAhead = 8;
   const ScaleLayout &layout = matrix.scaleLayout;
   size_t firstBlock = blockOf(matrix, depths.begin);
   takesScales &= hasBlocks(matrix);
 
   withFormat(matrix.format, [&]<typename F> {
+    if constexpr (LooksUp<F, Arithmetic>)
+      if (!takesScales)
+        return lookUpRows<F>(matrix, rows, depths, cells, stride);
     constexpr size_t bytes = elementBytes<F>;
     size_t rowBytes = matrix.depth * bytes;
     for (size_t row = rows.begin; row < rows.begin + rows.size; ++row) {
       size_t index = scaleIndex(matrix, row, firstBlock);
       size_t blockEnd = (firstBlock + 1) * layout.blockDepth;
       prefetch(matrix.scales,
-               (index + rowsAhead * layout.rowStride) * sizeof(float));
-      // Past the matrix may lie no page, and each prefetch would search for it.
-      size_t ahead = row + rowsAhead < matrix.rows ? rowsAhead * rowBytes : 0;
+               (index + decodedRowsAhead * layout.rowStride) * sizeof(float));
+      size_t ahead = bytesAhead(matrix, row, rowBytes);
 #pragma nounroll
       for (size_t at = 0; at < depths.size; at += width) {
         size_t depth = depths.begin + at;

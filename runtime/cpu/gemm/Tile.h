@@ -9,7 +9,7 @@
 #ifndef FP8RT_CPU_GEMM_TILE_H
 #define FP8RT_CPU_GEMM_TILE_H
 
-#include "cpu/gemm/Decode.h"
+#include "cpu/gemm/Table.h"
 
 #include <immintrin.h>
 
@@ -57,10 +57,23 @@ struct Bf16Dot {
 };
 #endif
 
+template <typename F>
+void lookUpPanel(const std::byte *codes, size_t steps, Floats *panel) {
+  auto table = Table<F, /*DividesByGain=*/true>::get();
+  using Codes = decltype(table)::Codes;
+  for (size_t first = 0; first < steps; first += sliceSteps<F>)
+#pragma unroll
+    for (size_t i = 0; i < sliceSteps<F>; ++i)
+      panel[first + i] =
+          table.decode(load<Codes>(codes + (first + i) * sizeof(Codes)));
+}
+
 /// Turns `steps` steps of packed codes into cells.
 template <typename F, typename Arithmetic>
 [[gnu::noinline]] void decodePanel(const std::byte *codes, size_t steps,
                                    Floats *panel) {
+  if constexpr (LooksUp<F, Arithmetic>)
+    return lookUpPanel<F>(codes, steps, panel);
   for (size_t first = 0; first < steps; first += sliceSteps<F>) {
     Staged<F> staged[sliceSteps<F>];
 #pragma unroll

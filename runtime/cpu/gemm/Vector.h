@@ -3,7 +3,7 @@
 // The build defines, for each copy of the kernels:
 //   FP8_GEMM_VARIANT         its namespace
 //   FP8_GEMM_REGISTER_BYTES  32 for AVX2, 64 for AVX-512
-//   FP8_GEMM_BF16_DOT        whether it has the bf16 dot product
+//   FP8_GEMM_BF16_DOT        whether it has the bf16 dot product, and VBMI
 //
 // The kernels call no inline function from outside their namespace, not even
 // std::min, since the linker keeps one copy of such a function for all callers.
