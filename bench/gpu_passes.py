@@ -1,9 +1,11 @@
 """Times a forward and a backward pass on a GPU, with no optimizer: a Llama's block, and one layer.
 
 Run it as: scripts/gpu-check --only passes
+Or count launches and bytes, without a GPU: python bench/gpu_passes.py BUILD_FOLDER FOLDER sm_90
 """
 
 import copy
+import json
 import subprocess
 import sys
 import tempfile
@@ -103,7 +105,18 @@ def compile_passes(build: Path, programs: Path, target: str, sizes: Sizes) -> No
         command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", "--backward"]
         command += [f"--recipe={problem.recipe}", f"--report={folder / 'report.json'}"]
         command += [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
-        subprocess.run(command, input=source, text=True, check=True)
+        # The last program stays.
+        for title, flags in ("unfused", ["--no-fuse"]), ("fused", []):
+            subprocess.run(command + flags, input=source, text=True, check=True)
+            print(f"{sizes.name} {problem.name}, {title}: {count_work(folder / 'report.json')}")
+
+
+def count_work(report: Path) -> str:
+    forward = json.loads(report.read_text())
+    passes = forward, forward["backward"]
+    launches = sum(each["kernels"] for each in passes)
+    moved, seconds = (sum(x["estimate"][key] for x in passes) for key in ("bytes_moved", "seconds"))
+    return f"{launches} launches, {moved / 1e9:.2f} GB moved, an estimated {seconds * 1e3:.2f} ms"
 
 
 @dataclass

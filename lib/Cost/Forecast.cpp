@@ -125,11 +125,11 @@ private:
 
 } // namespace
 
-SmallVector<func::FuncOp> getStageFunctions(ModuleOp module) {
+SmallVector<func::FuncOp> getStageFunctions(ModuleOp module, StringRef entry) {
   SmallVector<func::FuncOp> funcs(getStageCount(module));
   for (auto func : module.getOps<func::FuncOp>()) {
     auto stage = static_cast<size_t>(getStage(func).value_or(0));
-    if (getEntryName(func) == "main" && !func->hasAttr(attr::kPrepare) &&
+    if (getEntryName(func) == entry && !func->hasAttr(attr::kPrepare) &&
         stage < funcs.size() &&
         (!funcs[stage] || *llvm::min_element(getRanks(func)) <
                               *llvm::min_element(getRanks(funcs[stage]))))
@@ -139,10 +139,11 @@ SmallVector<func::FuncOp> getStageFunctions(ModuleOp module) {
   return funcs;
 }
 
-Forecast forecastCall(ModuleOp module, const Machine &machine) {
+Forecast forecastCall(ModuleOp module, const Machine &machine,
+                      StringRef entry) {
   Stopwatch stopwatch(module, machine);
   std::vector<Player> players;
-  for (func::FuncOp func : getStageFunctions(module))
+  for (func::FuncOp func : getStageFunctions(module, entry))
     players.emplace_back(func, stopwatch).advance();
 
   for (bool hasMoved = true; std::exchange(hasMoved, false);)

@@ -38,8 +38,10 @@ struct Forecast {
   std::vector<StageForecast> stages;
 };
 
-/// Plays through one call of `main` in a scheduled module.
-Forecast forecastCall(ModuleOp module, const Machine &machine);
+/// Plays through one call in a scheduled module. An entry that it lacks has no
+/// stages.
+Forecast forecastCall(ModuleOp module, const Machine &machine,
+                      StringRef entry = "main");
 
 struct LayerForecast {
   /// Of its products and their casts, on the first rank that has it.
@@ -52,8 +54,9 @@ struct LayerForecast {
 llvm::StringMap<LayerForecast> forecastLayers(ModuleOp module,
                                               const Machine &machine);
 
-/// For each pipeline stage, the function in which its first rank runs `main`.
-SmallVector<func::FuncOp> getStageFunctions(ModuleOp module);
+/// For each pipeline stage, the function in which its first rank runs `entry`.
+SmallVector<func::FuncOp> getStageFunctions(ModuleOp module,
+                                            StringRef entry = "main");
 
 } // namespace mlir::fp8
 

@@ -153,8 +153,11 @@ private:
       return failure();
     if (!options.report.empty() && stage == Stage::Parallelize)
       findings.layers = forecastLayers(*module, Machine::of(target));
-    if (!options.report.empty() && stage == Stage::Schedule)
+    if (!options.report.empty() && stage == Stage::Schedule) {
       findings.call = forecastCall(*module, Machine::of(target));
+      findings.backward =
+          forecastCall(*module, Machine::of(target), "backward");
+    }
     return stage == Stage::Schedule ? checkMemory() : success();
   }
 

@@ -176,6 +176,8 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program,
       if (entry->name == "backward")
         json.attributeObject("backward", [&] {
           writeCall(json, module, program, busiest, "backward");
+          json.attributeObject("estimate",
+                               [&] { writeTotals(json, findings.backward); });
         });
     if (getStageCount(module) > 1)
       json.attributeArray("stages",

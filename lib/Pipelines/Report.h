@@ -13,7 +13,7 @@ namespace mlir::fp8 {
 /// What the report knows from earlier stages than the last.
 struct Findings {
   llvm::StringMap<LayerForecast> layers;
-  Forecast call;
+  Forecast call, backward;
   /// If the compiler picked their mesh.
   std::optional<CompileOptions> chosen;
 };
@@ -24,6 +24,8 @@ std::string writeReport(ModuleOp module, const fb::ProgramT &program,
 
 /// The report's `estimate` and `timeline`.
 void writeEstimate(llvm::json::OStream &json, const Findings &findings);
+/// The part of an `estimate` that describes one call.
+void writeTotals(llvm::json::OStream &json, const Forecast &forecast);
 void writeTimeline(llvm::json::OStream &json, const Forecast &forecast);
 
 } // namespace mlir::fp8

@@ -20,8 +20,7 @@ static void writeSpans(llvm::json::OStream &json, StringRef key,
   });
 }
 
-void writeEstimate(llvm::json::OStream &json, const Findings &findings) {
-  const Forecast &forecast = findings.call;
+void writeTotals(llvm::json::OStream &json, const Forecast &forecast) {
   const StageForecast &slowest =
       *llvm::max_element(forecast.stages, [](const auto &a, const auto &b) {
         return a.computeTime + a.exposedTime < b.computeTime + b.exposedTime;
@@ -36,6 +35,10 @@ void writeEstimate(llvm::json::OStream &json, const Findings &findings) {
           ? std::min(1.0, slowest.exposedTime / slowest.communicationTime)
           : 0);
   json.attribute("bytes_moved", static_cast<int64_t>(slowest.trafficBytes));
+}
+
+void writeEstimate(llvm::json::OStream &json, const Findings &findings) {
+  writeTotals(json, findings.call);
   llvm::json::Object layers;
   for (const auto &[name, layer] : findings.layers)
     layers[llvm::json::fixUTF8(name)] = llvm::json::Object{
