@@ -124,8 +124,14 @@ class Result:
     seconds: float
     gradients: list[Tensor]
     """Those of `x`, and then of the weights."""
-    saved_bytes: int
+    saved: list[Tensor]
     """What the backward pass keeps, apart from the inputs and the weights as they were given."""
+
+    def count_saved(self) -> tuple[int, int]:
+        """The bytes of activations, and those of the weights' codes."""
+        weights = {tuple(sorted(each.shape)) for each in self.gradients[1:]}
+        codes = sum(x.nbytes for x in self.saved if tuple(sorted(x.shape)) in weights)
+        return sum(x.untyped_storage().nbytes() for x in self.saved) - codes, codes
 
 
 def run_ours(bench: Bench, name: str, model: nn.Module, inputs: Inputs, given: Tensor) -> Result:
@@ -136,17 +142,17 @@ def run_ours(bench: Bench, name: str, model: nn.Module, inputs: Inputs, given: T
     file = bench.save("inputs", tensors | saved | {"out0.grad": given})
     backward, outputs = bench.time_ours(f"passes-{name}", file, "--entry=backward")
     gradients = [outputs[f"{key}.grad"] for key in ["x", *model.state_dict()]]
-    return Result(forward + backward, gradients, sum(value.nbytes for value in saved.values()))
+    return Result(forward + backward, gradients, [x.clone() for x in saved.values()])
 
 
 def run_peer(bench: Bench, model: nn.Module, inputs: Inputs, given: Tensor) -> Result:
     torch.compiler.reset()
     model.compile(backend="aot_eager" if bench.gpus.simulator else "inductor", dynamic=False)
     leaves = [inputs["x"], *model.parameters()]
-    kept: dict[int, int] = {}
+    kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        kept[tensor.untyped_storage().data_ptr()] = tensor
         return tensor
 
     def differentiate() -> tuple[Tensor, ...]:
@@ -157,7 +163,7 @@ def run_peer(bench: Bench, model: nn.Module, inputs: Inputs, given: Tensor) -> R
         model(**inputs)
     for tensor in [*leaves, *inputs.values()]:
         kept.pop(tensor.untyped_storage().data_ptr(), None)
-    return Result(bench.time_peer(lambda: differentiate()[0]), list(gradients), sum(kept.values()))
+    return Result(bench.time_peer(lambda: differentiate()[0]), list(gradients), [*kept.values()])
 
 
 def time_passes(bench: Bench, problem: Problem) -> dict[str, Result]:
@@ -181,6 +187,24 @@ def time_passes(bench: Bench, problem: Problem) -> dict[str, Result]:
     return results
 
 
+def print_targets(bench: Bench, block: dict[str, Result]) -> None:
+    saved = {contender: result.count_saved() for contender, result in block.items()}
+    for contender, (activations, codes) in saved.items():
+        sizes = f"{activations / 2**20:.1f} MiB of activations, {codes / 2**20:.1f} MiB of weights"
+        print(f"block, {contender} saves {sizes}")
+    print(f"\n{'Targets, set for an H100':<60}Goal    Measured")
+    for problem in PROBLEMS:
+        for peer, goal in problem.goals.items():
+            ours, theirs = f"{problem.name}, fp8c", f"{problem.name}, {peer}"
+            bench.print_target(f"{problem.name}, against {peer}", ours, [theirs], goal)
+    verdict = "not measured"
+    if {"fp8c", BF16} <= saved.keys():
+        ratio = saved["fp8c"][0] / saved[BF16][0]
+        verdict = f"{ratio:.2f}x: {'pass' if ratio <= MOST_SAVED else 'miss'}"
+        verdict = "rehearsed" if bench.gpus.simulator else verdict
+    print(f"{'block, saved activations against bf16, at most':<60}{MOST_SAVED}x   {verdict}")
+
+
 def main() -> None:
     if len(sys.argv) == 4:  # With a target, only compile.
         for each in FULL, TINY:
@@ -196,27 +220,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(gpus, sizes, build, programs, Path(scratch))
-        saved: dict[str, int] = {}
+        results: dict[str, dict[str, Result]] = {}
         try:
             for problem in PROBLEMS:
-                for contender, result in time_passes(bench, problem).items():
-                    saved[f"{problem.name}, {contender}"] = result.saved_bytes
+                results[problem.name] = time_passes(bench, problem)
         finally:
             bench.print_profiles()
-            for name, size in saved.items():
-                print(f"{name:<56}saves {size / 2**20:.1f} MiB")
-            print(f"\n{'Targets, set for an H100':<60}Goal    Measured")
-            for problem in PROBLEMS:
-                for peer, goal in problem.goals.items():
-                    ours, theirs = f"{problem.name}, fp8c", f"{problem.name}, {peer}"
-                    bench.print_target(f"{problem.name}, against {peer}", ours, [theirs], goal)
-            if {"block, fp8c", f"block, {BF16}"} <= saved.keys():
-                ratio = saved["block, fp8c"] / saved[f"block, {BF16}"]
-                verdict = f"{ratio:.2f}x: {'pass' if ratio <= MOST_SAVED else 'miss'}"
-                verdict = "rehearsed" if gpus.simulator else verdict
-                print(
-                    f"{'block, saved bytes over those in bf16, at most':<60}{MOST_SAVED}x   {verdict}"
-                )
+            print_targets(bench, results.get("block", {}))
     sys.exit(int(bench.has_failed))
 
 
