@@ -200,6 +200,10 @@ struct GradientModel
     : DifferentiableOpInterface::ExternalModel<GradientModel<Op>, Op> {
   LogicalResult emitGradients(Operation *op, Tape &tape) const {
     Value result = op->getResult(0);
+    for (OpResult other : op->getResults().drop_front())
+      if (tape.getGradient(other))
+        return op->emitOpError("has no gradient for result ")
+               << other.getResultNumber();
     // A replica without tokens must still gather weights with the others.
     if (getNumElements(result) > 0 ||
         (isa<LinearOp>(op) && getNumElements(op->getOperand(1)) > 0))

@@ -19,6 +19,23 @@ namespace mlir::fp8 {
 
 namespace {
 
+/// Whether none of `products`, which are in order, needs another's result.
+bool areIndependent(ArrayRef<ScaledMatmulOp> products) {
+  DenseSet<Operation *> dependents;
+  for (Operation *op = products.front(); op != products.back()->getNextNode();
+       op = op->getNextNode()) {
+    bool isProduct = llvm::is_contained(products, op);
+    bool depends = llvm::any_of(getAllOperands(op), [&](Value operand) {
+      return dependents.contains(operand.getDefiningOp());
+    });
+    if (isProduct && depends)
+      return false;
+    if (isProduct || depends)
+      dependents.insert(op);
+  }
+  return true;
+}
+
 /// Dimension `dim` as `chunks` × `pieces` × the rest.
 struct Cut {
   unsigned dim;
@@ -192,6 +209,8 @@ private:
     llvm::sort(products, [](Operation *a, Operation *b) {
       return a->isBeforeInBlock(b);
     });
+    if (!areIndependent(products))
+      return;
     std::optional<Cut> cut =
         choose(op, products, op.getDim(), mesh.getSize(op.getAxis()));
     if (!cut)

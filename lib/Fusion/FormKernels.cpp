@@ -51,13 +51,16 @@ private:
 /// Whether the block that finishes `first` last may go on to do `second`, which
 /// saves a GPU the launch of a second stage of a reduction.
 bool canChain(const Fusion &first, const Fusion &second) {
+  auto isOfFirst = [&](Value tensor) {
+    return llvm::is_contained(first.roots, stripViews(tensor).getDefiningOp());
+  };
   for (Operation *op = first.place; op != second.place; op = op->getNextNode())
-    if (isStep(op))
+    if (isStep(op) || (isa<BarrierOp>(op) && isOfFirst(op->getOperand(0))))
       return false;
+  if (first.isInPlace && readsOldState(second.reads, first))
+    return false;
   return second.rows == 1 && llvm::any_of(second.roots, foldsAcrossLanes) &&
-         llvm::any_of(second.reads, [&](Value tensor) {
-           return llvm::is_contained(first.roots, tensor.getDefiningOp());
-         });
+         llvm::any_of(second.reads, isOfFirst);
 }
 
 /// The results of roots that something outside their fusion reads.

@@ -71,6 +71,9 @@ struct Fusion {
   bool isInPlace = false;
 };
 
+/// Whether `reads` hold state that `update`, which is in place, overwrites.
+bool readsOldState(const SetVector<Value> &reads, const Fusion &update);
+
 RowLoop getRowLoop(const Fusion &fusion);
 
 struct Inlining {

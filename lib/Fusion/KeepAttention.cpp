@@ -16,21 +16,37 @@ Value stripBarrier(Value tensor) {
   return barrier ? barrier.getInput() : tensor;
 }
 
+/// Whether `copy` is `tensor` as the backward pass receives or recomputes it.
+/// `known` maps values to their copies.
+bool isSame(Value tensor, Value copy, DenseMap<Value, Value> &known) {
+  tensor = stripBarrier(tensor);
+  copy = stripBarrier(copy);
+  if (tensor == copy || (tensor && copy && known.lookup(tensor) == copy))
+    return true;
+  auto first = dyn_cast_or_null<OpResult>(tensor),
+       second = dyn_cast_or_null<OpResult>(copy);
+  return first && second &&
+         first.getResultNumber() == second.getResultNumber() &&
+         OperationEquivalence::isEquivalentTo(
+             first.getOwner(), second.getOwner(),
+             [&](Value a, Value b) { return success(isSame(a, b, known)); },
+             [&](Value a, Value b) { known[a] = b; },
+             OperationEquivalence::IgnoreLocations);
+}
+
 /// The latest attention before `gradient` of which it is the gradient. So in a
 /// block that is recomputed, the first run still keeps nothing.
 AttentionOp findForward(AttentionGradOp gradient) {
   AttentionOp latest;
-  auto isSame = [](Value a, Value b) {
-    return stripBarrier(a) == stripBarrier(b);
-  };
   Value received = gradient.getQuery();
   for (Value query : {received, stripBarrier(received)})
     for (Operation *user : query.getUsers()) {
       auto op = dyn_cast<AttentionOp>(user);
+      DenseMap<Value, Value> known;
       if (op && op.getQuery() == query &&
-          isSame(op.getKey(), gradient.getKey()) &&
-          isSame(op.getValue(), gradient.getValue()) &&
-          isSame(op.getMask(), gradient.getMask()) &&
+          isSame(op.getKey(), gradient.getKey(), known) &&
+          isSame(op.getValue(), gradient.getValue(), known) &&
+          isSame(op.getMask(), gradient.getMask(), known) &&
           op.getScale() == gradient.getScale() &&
           op.getCausal() == gradient.getCausal() &&
           op.getWindow() == gradient.getWindow() && !op.getPosition() &&

@@ -52,16 +52,17 @@ bool updatesInPlace(const Root &root, ArrayRef<Read> reads) {
 }
 
 /// A root after an update in place must not look for the old values, nor
-/// compute the new ones again. So only a fold that runs beside it may read
-/// them.
+/// compute the new ones again. So only a fold that runs beside it, lane for
+/// lane, may read them.
 bool canFollowUpdate(linalg::GenericOp op, const SetVector<Value> &reads,
                      const Fusion &fusion) {
   linalg::GenericOp update = fusion.roots.front();
   auto isRead = [&](Value tensor) { return reads.contains(tensor); };
-  if (llvm::any_of(update.getOutputs(), isRead))
+  if (readsOldState(reads, fusion))
     return false;
   if (fusion.roots.size() == 1)
-    return foldsAcrossLanes(op) && llvm::any_of(update.getResults(), isRead);
+    return foldsAcrossLanes(op) && countPoints(op) == countPoints(update) &&
+           llvm::any_of(update.getResults(), isRead);
   return countPoints(op) == fusion.rows &&
          llvm::none_of(update.getResults(), isRead);
 }
@@ -215,6 +216,11 @@ private:
 };
 
 } // namespace
+
+bool readsOldState(const SetVector<Value> &reads, const Fusion &update) {
+  return llvm::any_of(linalg::GenericOp(update.roots.front()).getOutputs(),
+                      [&](Value state) { return reads.contains(state); });
+}
 
 FusionPlan planFusions(func::FuncOp func, bool fuse) {
   return Planner(func, fuse).take();

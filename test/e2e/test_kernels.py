@@ -337,3 +337,33 @@ def test_empty_tensors(target):
     y = g.linear(a, g.param("w", torch.ones(3, 4)))
     out = g.run(target, y=y, total=g.reduce("arith.addf", y, [0], 1.0))
     torch.testing.assert_close(out, {"y": torch.zeros(0, 3), "total": torch.ones(3)})
+
+
+@pytest.mark.parametrize("shape", [(), (256,)], ids=["scalar", "per-row"])
+def test_a_sum_that_reads_each_element_of_updated_state_many_times(target, shape):
+    g, state = Graph(), "i" * len(shape)
+    x, step = g.input("x", torch.randn(256, 2048)), g.input("step", torch.randn(shape))
+    old = g.argument("state", "c", torch.zeros(shape))
+    new = g.einsum(f"{state}->{state}", [step], "%r = arith.addf %out, %a : f32", init=old)
+    body = "%p = arith.mulf %a, %b : f32\n%r = arith.addf %out, %p : f32"
+    y = g.einsum(f"ij,{state}->i", [x, new], body, init=g.full([256], "f32", 0.0))
+    out = target.run(g.function(states={"c": new}, y=y), g.inputs)
+    assert decibels(out["y"], g.inputs["x"].double().sum(1) * g.inputs["step"]) > 100
+
+
+def test_a_sum_over_state_before_and_after_its_update(target):
+    g = Graph()
+    x, old = g.input("x", torch.ones(512)), g.argument("state", "c", torch.zeros(512))
+    new = g.einsum("i->i", [x], "%r = arith.addf %out, %a : f32", init=old)
+    body = "%p = arith.subf %a, %b : f32\n%r = arith.addf %out, %p : f32"
+    y = g.einsum("i,i->", [new, old], body, init=g.full([], "f32", 0.0))
+    assert target.run(g.function(states={"c": new}, y=y), g.inputs)["y"] == 512
+
+
+def test_a_sum_over_row_sums_and_their_barrier(target):
+    g = Graph()
+    sums = g.reduce("arith.addf", g.input("x", torch.ones(256, 256)), [1], 0.0)
+    kept = g.op(f"fp8.barrier {sums} : {sums.type}", sums.shape, sums.dtype)
+    body = "%p = arith.mulf %a, %b : f32\n%r = arith.addf %out, %p : f32"
+    y = g.einsum("i,i->", [sums, kept], body, init=g.full([], "f32", 0.0))
+    assert g.run(target, y=y)["y"] == 256**3

@@ -3,8 +3,8 @@
 import pytest
 import torch
 from decoder import Decoder
-from graph import Graph
-from oracle import assert_same_bits
+from graph import Graph, types
+from oracle import assert_same_bits, decibels
 
 
 def count(program, op):
@@ -65,3 +65,17 @@ def test_reordering_changes_no_bit(target, mesh):
     )
     for name, value in expected.items():
         assert_same_bits(actual[name], value)
+
+
+def test_a_gather_stays_whole_if_one_of_its_products_needs_another(target):
+    g = Graph()
+    x = g.input("x", torch.randn(2, 64, 32))
+    a, b, o = (g.param(name, torch.randn(32, 32)) for name in "abo")
+    first = g.linear(x, a)
+    bias = g.reduce("arith.addf", first, [0, 1], 0.0)
+    text = f'fp8.linear "b" forward {x}, {b} bias {bias} : ({types([x, b, bias])}) -> {x.type}'
+    y = g.linear(g.apply("arith.mulf", first, g.op(text, x.shape, x.dtype)), o)
+    flags = ["--mesh=tp=2", "--plan=a=colwise,b=colwise,o=rowwise", "--sequence-parallel"]
+    out = g.run(target, *flags, "--overlap-pieces=2", "--recipe=none", y=y)
+    x, a, b, o = (each.double() for each in [*g.inputs.values(), *g.weights.values()])
+    assert decibels(out["y"], (x @ a.T * (x @ b.T + (x @ a.T).sum((0, 1)))) @ o.T) > 100

@@ -80,3 +80,12 @@ func.func @main(%x: tensor<8xf32> {fp8.requires_grad}, %start: tensor<f32>) -> t
   }
   return %y : tensor<f32>
 }
+
+// -----
+
+!x = tensor<1x8x2x16xf32>
+func.func @main(%x: !x {fp8.requires_grad}) -> tensor<1x2x8xf32> {
+  // expected-error @+1 {{has no gradient for result 1}}
+  %y, %sums = fp8.attention %x, %x, %x {scale = 0.25 : f32} : (!x, !x, !x) -> (!x, tensor<1x2x8xf32>)
+  return %sums : tensor<1x2x8xf32>
+}

@@ -7,6 +7,7 @@
 // BARE-NOT: %log_sums
 
 !x = tensor<2x8x4x16xbf16>
+!mask = tensor<2x1x1x8xi1>
 !wide = tensor<2x8x4x16xf32>
 
 // CHECK-LABEL: @kept
@@ -31,6 +32,23 @@ func.func @recomputed(%x: !x, %g: !x) -> (!x, !x, !x) {
   %again = fp8.attention %k, %k, %k {scale = 0.25 : f32} : (!x, !x, !x) -> !x
   %d:3 = fp8.attention_grad %g of %k, %k, %k {scale = 0.25 : f32} : (!x, !x, !x, !x) -> (!x, !x, !x)
   return %y, %again, %d#0 : !x, !x, !x
+}
+
+// CHECK-LABEL: @a_mask_that_is_made_again
+// CHECK: fp8.attention_grad %arg1, %{{.*}}, %{{.*}} of
+// CHECK: fp8.attention_grad %arg1 of
+func.func @a_mask_that_is_made_again(%x: !x, %g: !x, %real: !mask) -> (!x, !x, !x) {
+  %empty = tensor.empty() : !mask
+  %mask = linalg.map { arith.andi } ins(%real, %real : !mask, !mask) outs(%empty : !mask)
+  %y = fp8.attention %x, %x, %x mask %mask {scale = 0.25 : f32} : (!x, !x, !x, !mask) -> !x
+  %k = fp8.barrier %real : !mask
+  %same = linalg.map { arith.andi } ins(%k, %k : !mask, !mask) outs(%empty : !mask)
+  %d:3 = fp8.attention_grad %g of %x, %x, %x mask %same {scale = 0.25 : f32}
+      : (!x, !x, !x, !mask, !x) -> (!x, !x, !x)
+  %other = linalg.map { arith.xori } ins(%k, %k : !mask, !mask) outs(%empty : !mask)
+  %e:3 = fp8.attention_grad %g of %x, %x, %x mask %other {scale = 0.25 : f32}
+      : (!x, !x, !x, !mask, !x) -> (!x, !x, !x)
+  return %y, %d#0, %e#0 : !x, !x, !x
 }
 
 // CHECK-LABEL: @another_attention
