@@ -166,12 +166,13 @@ def run_peer(bench: Bench, model: nn.Module, inputs: Inputs, given: Tensor) -> R
     return Result(bench.time_peer(lambda: differentiate()[0]), list(gradients), [*kept.values()])
 
 
-def time_passes(bench: Bench, problem: Problem) -> dict[str, Result]:
+def time_passes(
+    bench: Bench, problem: Problem, contenders: list[str], results: dict[str, Result]
+) -> None:
     with torch.device(bench.gpus.torch_device):
         model, inputs = problem.make(bench.sizes)
     given = torch.randn_like(inputs["x"])
-    results: dict[str, Result] = {}
-    for contender in BF16, "fp8c", TORCHAO:
+    for contender in contenders:
         with bench.attempt(name := f"{problem.name}, {contender}"):
             peer = copy.deepcopy(model)
             if contender == TORCHAO:
@@ -184,7 +185,6 @@ def time_passes(bench: Bench, problem: Problem) -> dict[str, Result]:
             for index, (ours, theirs) in enumerate(zip(result.gradients, expected, strict=True)):
                 require_decibels(f"gradient {index}", ours, theirs.float(), LEAST_DECIBELS)
             results[contender], bench.seconds[name] = result, result.seconds
-    return results
 
 
 def print_targets(bench: Bench, block: dict[str, Result]) -> None:
@@ -220,13 +220,15 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(gpus, sizes, build, programs, Path(scratch))
-        results: dict[str, dict[str, Result]] = {}
+        results: dict[str, dict[str, Result]] = {problem.name: {} for problem in PROBLEMS}
+        # torchao takes longest to compile, and so comes last: at the deadline we are interrupted.
         try:
-            for problem in PROBLEMS:
-                results[problem.name] = time_passes(bench, problem)
+            for contenders in [BF16, "fp8c"], [TORCHAO]:
+                for problem in PROBLEMS:
+                    time_passes(bench, problem, contenders, results[problem.name])
         finally:
             bench.print_profiles()
-            print_targets(bench, results.get("block", {}))
+            print_targets(bench, results["block"])
     sys.exit(int(bench.has_failed))
 
 

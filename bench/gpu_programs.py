@@ -31,12 +31,13 @@ func.func @main(%x: !x {fp8.input = "x"}, %given: !s {fp8.input = "scales"}) -> 
 ATTENTION = Template("""\
 !q = tensor<1x${tokens}x${heads}x${depth}xbf16>
 !k = tensor<1x${tokens}x${key_heads}x${depth}xbf16>
+!sums = tensor<1x${heads}x${tokens}xf32>
 
 func.func @main(%q: !q {fp8.input = "q"}, %k: !k {fp8.input = "k"}, %v: !k {fp8.input = "v"},
                 %g: !q {fp8.input = "g"}) -> (!q, !q, !k, !k) {
-  %y = fp8.attention %q, %k, %v {scale = $scale : f32, causal} : (!q, !k, !k) -> !q
-  %d:3 = fp8.attention_grad %g of %q, %k, %v {scale = $scale : f32, causal}
-      : (!q, !k, !k, !q) -> (!q, !k, !k)
+  %y, %sums = fp8.attention %q, %k, %v {scale = $scale : f32, causal} : (!q, !k, !k) -> (!q, !sums)
+  %d:3 = fp8.attention_grad %g, %y, %sums of %q, %k, %v {scale = $scale : f32, causal}
+      : (!q, !k, !k, !q, !q, !sums) -> (!q, !k, !k)
   return %y, %d#0, %d#1, %d#2 : !q, !q, !k, !k
 }
 """)
