@@ -159,6 +159,7 @@ fp8_add_library(fp8-pipelines
   Pipelines/Compile.cpp
   Pipelines/Fingerprint.cpp
   Pipelines/Pipelines.cpp
+  Pipelines/ReadInput.cpp
   Pipelines/Report.cpp
   Pipelines/ReportPage.cpp ${report_page}
   Pipelines/ReportForecast.cpp

@@ -38,7 +38,8 @@ FailureOr<Trial> tryOut(ModuleOp source, const CompileOptions &options,
   OwningOpRef<ModuleOp> module = source.clone();
   if (failed(runStages(*module, options, Stage::Schedule)))
     return failure();
-  Trial trial{forecastCall(*module, machine).time};
+  Trial trial{forecastCall(*module, machine).time +
+              forecastCall(*module, machine, "backward").time};
   for (auto func : module->getOps<func::FuncOp>())
     if (!func->hasAttr(attr::kPrepare)) {
       trial.peakBytes = std::max(trial.peakBytes, getPeakBytes(func));

@@ -2,11 +2,11 @@
 
 #include "fp8/Compile.h"
 #include "Cost/Lifetimes.h"
+#include "Pipelines/ReadInput.h"
 #include "Pipelines/Report.h"
 #include "Pipelines/ReportPage.h"
 #include "Pipelines/RunStages.h"
 #include "fp8/Pipelines.h"
-#include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -26,7 +26,8 @@ public:
     if (llvm::sys::fs::equivalent(options.input, options.output))
       return emitError(nowhere)
              << "the output would replace the input, '" << options.input << "'";
-    if (failed(parse(sources)) || failed(checkFlagsApply()) || failed(lower()))
+    module = readInput(options.input, sources, nowhere.getContext());
+    if (!module || failed(checkFlagsApply()) || failed(lower()))
       return failure();
     FailureOr<SmallVector<Binary>> binaries = generateCode();
     if (failed(binaries))
@@ -112,27 +113,6 @@ private:
                    << notes.size() - kShown << " more\n";
   }
 
-  LogicalResult parse(llvm::SourceMgr &sources) {
-    auto file = llvm::MemoryBuffer::getFileOrSTDIN(options.input);
-    if (!file)
-      return emitError(nowhere) << "cannot read '" << options.input
-                                << "': " << file.getError().message();
-    StringRef text = (*file)->getBuffer();
-    text.consume_front("\xEF\xBB\xBF");
-    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(
-                                   text, (*file)->getBufferIdentifier()),
-                               SMLoc());
-    module = parseSourceFile<ModuleOp>(sources, nowhere.getContext());
-    if (!module)
-      return failure();
-    if (llvm::none_of(module->getOps<func::FuncOp>(), [](func::FuncOp func) {
-          return func.isPublic() && getEntryName(func) == "main";
-        }))
-      return emitError(nowhere)
-             << "'" << options.input << "' has no public func.func @main";
-    return success();
-  }
-
   LogicalResult lower() {
     FailureOr<Target> found = findTarget(*module, options);
     if (failed(found))
@@ -161,6 +141,11 @@ private:
     return stage == Stage::Schedule ? checkMemory() : success();
   }
 
+  bool mayOverlap(func::FuncOp func) const {
+    return Machine::of(target).overlaps && options.overlapMemory != 0 &&
+           !func.getOps<CollectiveOpInterface>().empty();
+  }
+
   LogicalResult checkMemory() {
     for (auto func : module->getOps<func::FuncOp>())
       if (options.memory && !func->hasAttr(attr::kPrepare) &&
@@ -168,7 +153,9 @@ private:
         return emitError(nowhere)
                << "rank " << getRanks(func).front() << " needs "
                << getPeakBytes(func) << " bytes, and --memory allows "
-               << options.memory;
+               << options.memory
+               << (mayOverlap(func) ? "; --overlap-memory 0 may save some"
+                                    : "");
     return success();
   }
 

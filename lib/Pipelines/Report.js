@@ -32,7 +32,8 @@ function showSummary() {
     $("#tiles").append(
       element("div", { class: "tile" }, title, element("b", {}, value), ...details.map((line) => element("div", {}, line))));
   const inBackward = (describe) => (backward ? [`${describe(backward)} in backward`] : []);
-  tile("Estimated time", formatTime(estimate.seconds), `on ${estimate.machine}`);
+  tile("Estimated time", formatTime(estimate.seconds), `on ${estimate.machine}`,
+       ...inBackward((call) => formatTime(call.estimate.seconds)));
   tile("Peak memory", formatBytes(report.peak_bytes), "on one rank", ...inBackward((call) => formatBytes(call.peak_bytes)));
   tile("On the wire", formatBytes(bytesOf(collectives)), `in ${plural(collectives.length, "collective")}`,
        ...inBackward((call) => formatBytes(bytesOf(call.collectives))));
@@ -58,7 +59,7 @@ function showEstimate({ machine, seconds, compute_seconds, communication_seconds
     bar(...kinds.map((kind) => [timeOf(kind) / Math.max(seconds, communication_seconds), kind])),
   ];
   const lines = [
-    ...line(report.stages ? "The slowest stage" : "One call", seconds, ["compute", "communication", "idle"]),
+    ...line(report.stages ? "The slowest stage" : report.backward ? "The forward call" : "One call", seconds, ["compute", "communication", "idle"]),
     ...(communication_seconds ? line("Its communication", communication_seconds, ["communication", "overlapped"]) : []),
   ];
   // Rounding leaves crumbs, where the parts add up to the whole.

@@ -310,7 +310,13 @@ class ScheduleChart extends Chart {
       const short = shorten(pen, name, right - left - 6 - pen.measureText(prefix).width);
       write(short ? prefix + short : number, left, right);
     }
-    if (!named.length && pen.measureText(number).width < end - start - 2) write(number, start, end);
+    const { width } = pen.measureText(number);
+    if (named.length || !number || width >= end - start - 2) return;
+    // The number may fall on a gap between spans.
+    pen.fillStyle = color;
+    pen.fillRect((start + end - width) / 2 - 2, top + height / 2 - 6, width + 3, 12);
+    pen.fillStyle = "#fff";
+    write(number, start, end);
   }
 
   paint(pen) {

@@ -22,6 +22,7 @@ RECIPES = (*TRAINABLE_RECIPES, *WEIGHT_RECIPES, "none")
 AS_STORED = "as_stored"
 """The default recipe where `weights` holds float8 layers: the folder's scheme, and nothing more."""
 STYLES = ("colwise", "rowwise", "replicated")
+_MOST_PIECES = 64
 TARGETS = ("cpu", "sm_89", "sm_90", "sm_100")
 WIRES = ("f16", "bf16", "e4m3", "e5m2")
 AXES = ("pp", "dp", "tp")
@@ -266,7 +267,15 @@ def _positive(value: Any, kind: str = "number") -> float:
 def _size(value: Any) -> str:
     if not isinstance(value, int | str) or isinstance(value, bool):
         raise TypeError("expected a number of bytes, or text such as '80GB'")
+    if not re.fullmatch(r"\d+ *([KMGTP]i?)?B?", str(value), re.IGNORECASE):
+        raise ValueError("expected a whole number of bytes, or of a unit such as MB or GiB")
     return str(value)
+
+
+def _pieces(value: Any) -> int:
+    if (count := _count(value)) > _MOST_PIECES:
+        raise ValueError(f"{count} is more than {_MOST_PIECES}")
+    return count
 
 
 def _dtype(value: Any) -> str:
@@ -320,7 +329,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "plain_attention": _switch,
     "memory": _size,
     "overlap_memory": _size,
-    "overlap_pieces": _count,
+    "overlap_pieces": _pieces,
     "dump_dir": path_of,
     "check_finite": _switch,
     "threads": _count,

@@ -86,6 +86,20 @@ def test_bad_modules(tmp_path, word):
     assert_refused(command("fp8-compile", "-", "-o", output, stdin=BAD_MODULES[word]), output, word)
 
 
+@pytest.mark.parametrize(
+    "start, bracket", [("", "module {"), ("#a = ", "["), ("!t = ", "("), ("!t = ", "tuple<")]
+)
+def test_deep_nesting_is_refused(tmp_path, start, bracket):
+    output = tmp_path / "model.fp8x"
+    process = command("fp8-compile", "-", "-o", output, stdin=f"\n{start}{bracket * 200_000}")
+    assert_refused(process, output, f"<stdin>:2:{len(start + bracket * 257)}: ", "256 deep")
+
+
+def test_brackets_in_comments_and_names_do_not_nest(tmp_path):
+    source = f"// {'(' * 300}\n" + FFN.replace('fp8.param = "w2"', f'fp8.param = "\\"{"[" * 300}"')
+    succeed(command("fp8-compile", "-", "-o", tmp_path / "model.fp8x", stdin=source))
+
+
 def test_fnuz_is_refused_on_a_gpu(tmp_path):
     codes, output = "tensor<4xf8E4M3FNUZ>", tmp_path / "model.fp8x"
     source = function(f"%y = fp8.cast %x : (tensor<4xf32>) -> {codes}", result=codes)
@@ -127,6 +141,9 @@ def test_however_the_file_was_saved(tmp_path):
     for name, contents in saved.items():
         (tmp_path / name).write_bytes(contents)
         succeed(command("fp8-compile", tmp_path / name, "-o", tmp_path / f"{name}.fp8x"))
+    succeed(command("fp8-opt", tmp_path / "clean", "--emit-bytecode", "-o", tmp_path / "bytecode"))
+    succeed(command("fp8-compile", tmp_path / "bytecode", "-o", tmp_path / "bytecode.fp8x"))
+    succeed(command("fp8-compile", "-", "-o", tmp_path / "piped.fp8x", stdin=FFN))
     assert len({path.read_bytes() for path in tmp_path.glob("*.fp8x")}) == 1
 
 

@@ -91,6 +91,15 @@ def test_ranks_trade_speed_for_memory(plan):
     )
 
 
+def test_ranks_count_the_backward_entry(plan):
+    source = layers(*[2048] * 9, tokens=(4, 4096))
+    chosen, plain = (plan(source, f"--backward {x}") for x in ("--ranks 2", "--mesh dp=2"))
+    ours, theirs = (
+        sum(x["estimate"]["seconds"] for x in (r, r["backward"])) for r in (chosen, plain)
+    )
+    assert not chosen["chosen"]["recompute"] and ours <= theirs
+
+
 @pytest.mark.parametrize(
     "flags, message",
     [

@@ -124,6 +124,7 @@ def test_it_holds_the_json_report(browser, compiler, tmp_path):
     assert held.pop("timeline") and held == report
     assert "The compiler chose this mesh, 1 microbatch, and no" in browser.text("#chosen")
     assert f"{report['backward']['kernels']} in backward" in browser.text("#tiles")
+    assert re.search(r"s in backward\s*Peak memory", browser.text("#tiles"))
 
 
 def test_a_program_that_does_nothing(browser, tmp_path):
