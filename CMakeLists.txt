@@ -31,6 +31,8 @@ if(FP8_BUILD_COMPILER)
   add_subdirectory(tools/fp8-compile)
 endif()
 
+include(cmake/Install.cmake)
+
 if(FP8_BUILD_PYTHON)
   include(cmake/Python.cmake)
   add_subdirectory(python)
@@ -41,4 +43,8 @@ if(FP8_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)
   add_subdirectory(bench)
+  # A test builds these against an installation. Here they get their compile commands.
+  add_library(fp8-examples OBJECT EXCLUDE_FROM_ALL
+    examples/embedding/infer.c examples/embedding/train.cpp)
+  target_link_libraries(fp8-examples PRIVATE fp8rt)
 endif()

@@ -21,17 +21,15 @@ set_target_properties(_runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${site}/fp8c)
 
 # scikit-build-core adds the Python files. A wheel cannot hold links, so the
 # runtime goes in under the one name by which it is loaded.
-install(FILES $<TARGET_FILE:fp8rt> DESTINATION fp8c/lib RENAME $<TARGET_SONAME_FILE_NAME:fp8rt>)
+set(wheel COMPONENT wheel EXCLUDE_FROM_ALL)
+install(FILES $<TARGET_FILE:fp8rt> DESTINATION fp8c/lib
+        RENAME $<TARGET_SONAME_FILE_NAME:fp8rt> ${wheel})
 
 # The two layouts agree, so one RPATH serves both.
-function(fp8_install destination rpath)
-  set_target_properties(${ARGN} PROPERTIES
-    INSTALL_RPATH ${rpath} BUILD_WITH_INSTALL_RPATH ON)
-  install(TARGETS ${ARGN} DESTINATION ${destination})
-endfunction()
-
-fp8_install(fp8c $ORIGIN/lib _runtime)
-fp8_install(fp8c/bin $ORIGIN/../lib fp8-ckpt fp8-run)
+set_target_properties(_runtime PROPERTIES
+  INSTALL_RPATH $ORIGIN/lib BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS _runtime DESTINATION fp8c ${wheel})
+install(TARGETS fp8-ckpt fp8-run DESTINATION fp8c/bin ${wheel})
 if(FP8_BUILD_COMPILER)
-  fp8_install(fp8c/bin ${LLVM_LIBRARY_DIR} fp8-compile fp8-opt)
+  install(TARGETS fp8-compile fp8-opt DESTINATION fp8c/bin ${wheel})
 endif()

@@ -104,7 +104,7 @@ add_library(fp8rt SHARED
   api/Status.cpp
   api/Tensors.cpp
   api/Traces.cpp)
-target_include_directories(fp8rt PUBLIC include)
+target_include_directories(fp8rt PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(fp8rt PRIVATE fp8rt-core)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map)
 target_link_options(fp8rt PRIVATE

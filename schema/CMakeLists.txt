@@ -7,5 +7,5 @@ add_custom_command(
   DEPENDS program.fbs)
 
 add_library(fp8-schema INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/program_generated.h)
-target_include_directories(fp8-schema SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(fp8-schema SYSTEM INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(fp8-schema INTERFACE xxhash)

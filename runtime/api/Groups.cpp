@@ -35,6 +35,8 @@ fp8rt_status fp8rt_group_create(const fp8rt_session_options *options,
   return guard([&] {
     notNull(group, "group");
     SessionOptions given = optionsOf(notNull(options, "options"));
+    if (!given.lentComms.empty())
+      throw Error("NCCL groups are for the axes of a program's mesh");
     if (!given.rendezvous)
       throw Error("a group of processes needs a rendezvous folder or a store");
     Interruptible scope([&] { checkCaller(given.isInterrupted); });

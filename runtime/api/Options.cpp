@@ -5,6 +5,8 @@
 #include "api/Handles.h"
 #include "comm/DirectoryStore.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 
@@ -63,9 +65,11 @@ Rendezvous rendezvousOf(const fp8rt_session_options &given) {
 
 /// Gives the fields that an older caller lacks their defaults.
 fp8rt_session_options upgrade(const fp8rt_session_options *given) {
-  constexpr size_t olderSize = offsetof(fp8rt_session_options, first_gpu);
+  constexpr std::array sizes{offsetof(fp8rt_session_options, first_gpu),
+                             offsetof(fp8rt_session_options, nccl_groups),
+                             sizeof(fp8rt_session_options)};
   fp8rt_session_options options{};
-  if (given->struct_size != sizeof options && given->struct_size != olderSize)
+  if (std::ranges::count(sizes, given->struct_size) == 0)
     throw Error("the options' struct_size is {}, and this runtime's is {}",
                 given->struct_size, sizeof options);
   std::memcpy(&options, given, given->struct_size);
@@ -98,6 +102,17 @@ SessionOptions optionsOf(const fp8rt_session_options *callers) {
                              context = given.interrupt_context] {
       return ask(context) != 0;
     };
+  if (given.log)
+    options.log = [log = given.log, context = given.log_context](
+                      const std::string &line) { log(context, line.c_str()); };
+  for (size_t index = 0; index < given.nccl_group_count; ++index) {
+    fp8rt_nccl_group &group = notNull(given.nccl_groups, "nccl_groups")[index];
+    notNull(group.comm, "nccl_groups.comm");
+    if (!options.lentComms
+             .emplace(notNull(group.axis, "nccl_groups.axis"), &group.comm)
+             .second)
+      throw Error("two NCCL groups are given for axis '{}'", group.axis);
+  }
   if (given.rendezvous_dir || given.store)
     options.rendezvous = rendezvousOf(given);
   return options;

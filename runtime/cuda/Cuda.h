@@ -45,6 +45,13 @@ createNcclCommunicator(const std::shared_ptr<Accelerator> &gpu, Store &store,
                        std::string_view name, unsigned rank, unsigned size,
                        std::chrono::milliseconds timeout);
 
+/// Works over `*comm`, an ncclComm_t that stays the caller's. If a failure
+/// aborts it, `*comm` becomes null.
+std::unique_ptr<Communicator>
+borrowNcclCommunicator(const std::shared_ptr<Accelerator> &gpu, void **comm,
+                       std::string_view name, unsigned rank, unsigned size,
+                       std::chrono::milliseconds timeout);
+
 } // namespace fp8::rt
 
 #endif // FP8RT_CUDA_CUDA_H

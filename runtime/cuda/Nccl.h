@@ -13,10 +13,12 @@
   X(allToAll, ncclAlltoAll)                                                    \
   X(broadcast, ncclBroadcast)                                                  \
   X(commAbort, ncclCommAbort)                                                  \
+  X(commCount, ncclCommCount)                                                  \
   X(commDestroy, ncclCommDestroy)                                              \
   X(commFinalize, ncclCommFinalize)                                            \
   X(commGetAsyncError, ncclCommGetAsyncError)                                  \
   X(commInitRankConfig, ncclCommInitRankConfig)                                \
+  X(commUserRank, ncclCommUserRank)                                            \
   X(getErrorString, ncclGetErrorString)                                        \
   X(getLastError, ncclGetLastError)                                            \
   X(getUniqueId, ncclGetUniqueId)                                              \

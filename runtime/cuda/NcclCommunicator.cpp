@@ -53,6 +53,10 @@ Arithmetic translate(Reduction reduction) {
               fb::EnumNameDType(reduction.dtype));
 }
 
+std::string nameMember(std::string_view group, unsigned rank, unsigned size) {
+  return fmt::format("rank {} of {} in NCCL group '{}'", rank, size, group);
+}
+
 /// Rank 0 makes the group's id, and the others read it from the store.
 ncclUniqueId shareId(Store &store, std::string_view group, unsigned rank) {
   std::string key = fmt::format("{}.nccl", group);
@@ -74,10 +78,10 @@ ncclUniqueId shareId(Store &store, std::string_view group, unsigned rank) {
 class NcclCommunicator final : public Communicator {
 public:
   NcclCommunicator(std::shared_ptr<Context> shared, Membership place,
-                   const ncclUniqueId &id)
+                   const std::optional<ncclUniqueId> &id)
       : context(std::move(shared)), groups(context->ncclGroups()),
         member(std::move(place)) {
-    groups.join(member, id);
+    id ? groups.join(member, *id) : groups.borrow(member);
   }
   ~NcclCommunicator() override { groups.leave(member); }
 
@@ -237,12 +241,20 @@ fp8::rt::createNcclCommunicator(const std::shared_ptr<Accelerator> &gpu,
   if (rank >= size)
     throw Error("NCCL group '{}' has {} ranks, so no rank {}", name, size,
                 rank);
-  std::string memberName =
-      fmt::format("rank {} of {} in NCCL group '{}'", rank, size, name);
   // A missing library is reported before any wait for a peer.
   cuda::nccl();
   return std::make_unique<cuda::NcclCommunicator>(
       std::static_pointer_cast<cuda::Context>(gpu),
-      cuda::Membership{memberName, rank, size, timeout},
+      cuda::Membership{cuda::nameMember(name, rank, size), rank, size, timeout},
       cuda::shareId(store, name, rank));
+}
+
+std::unique_ptr<fp8::rt::Communicator> fp8::rt::borrowNcclCommunicator(
+    const std::shared_ptr<Accelerator> &gpu, void **comm, std::string_view name,
+    unsigned rank, unsigned size, std::chrono::milliseconds timeout) {
+  return std::make_unique<cuda::NcclCommunicator>(
+      std::static_pointer_cast<cuda::Context>(gpu),
+      cuda::Membership{cuda::nameMember(name, rank, size), rank, size, timeout,
+                       comm},
+      std::nullopt);
 }

@@ -4,6 +4,8 @@
 
 #include "support/Error.h"
 
+#include <utility>
+
 namespace fp8::rt::cuda {
 namespace {
 
@@ -38,6 +40,21 @@ void NcclGroups::join(Membership &member, const ncclUniqueId &id) {
                                   &config));
 }
 
+void NcclGroups::borrow(Membership &member) {
+  member.comm = static_cast<ncclComm_t>(*member.lender);
+  int rank = 0, size = 0;
+  for (ncclResult_t result : {api.commUserRank(member.comm, &rank),
+                              api.commCount(member.comm, &size)})
+    if (result != ncclSuccess)
+      throw Error("{}", failureOf(member, "borrowing", describe(result)));
+  if (std::cmp_not_equal(rank, member.rank) ||
+      std::cmp_not_equal(size, member.size))
+    throw Error("the communicator given for {} is that of rank {} of {}",
+                member.name, rank, size);
+  member.alarm = std::make_shared<Alarm>();
+  members.push_back(&member);
+}
+
 void NcclGroups::leave(Membership &member) noexcept {
   if (member.failure)
     return;
@@ -51,9 +68,11 @@ void NcclGroups::leave(Membership &member) noexcept {
     });
     // NCCL waits for every graph that holds its work to be destroyed.
     destroyGraphs();
-    complete(member, "leaving", api.commFinalize(member.comm));
+    if (!member.lender)
+      complete(member, "leaving", api.commFinalize(member.comm));
     std::erase(members, &member);
-    api.commDestroy(member.comm);
+    if (!member.lender)
+      api.commDestroy(member.comm);
   } catch (const std::exception &error) {
     abort(error.what());
   }
@@ -140,6 +159,8 @@ void NcclGroups::abort(const std::string &reason) noexcept {
   for (Membership *member : members) {
     member->failure = reason;
     member->alarm->raise(reason);
+    if (member->lender)
+      *member->lender = nullptr;
   }
   // An abort, too, waits for the graphs. Grouping the aborts tells all kernels
   // to stop before the first wait begins.

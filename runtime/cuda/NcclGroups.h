@@ -17,6 +17,8 @@ struct Membership {
   std::string name;
   unsigned rank, size;
   std::chrono::milliseconds timeout;
+  /// Where its owner holds `comm`, if that is not ours to destroy.
+  void **lender = nullptr;
   ncclComm_t comm = nullptr;
   std::shared_ptr<Alarm> alarm;
   /// Why `comm` was aborted, once it has been.
@@ -36,6 +38,8 @@ public:
 
   /// `member` stays where it is until leave().
   void join(Membership &member, const ncclUniqueId &id);
+  /// The same for a communicator that has a lender.
+  void borrow(Membership &member);
   /// Lets queued work finish first, or aborts if it does not.
   void leave(Membership &member) noexcept;
 

@@ -9,6 +9,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 namespace fp8::rt {
@@ -28,6 +29,20 @@ static unsigned countLocalRanks(const Program &program,
   return count;
 }
 
+static void checkLentComms(const Program &program,
+                           const SessionOptions &options) {
+  for (const auto &[name, comm] : options.lentComms) {
+    if (program.targetsCpu() || !options.rendezvous)
+      throw Error(
+          "an NCCL group needs a GPU program, and a process that is one rank");
+    if (std::ranges::none_of(*program.root().mesh(), [&](const fb::Axis *axis) {
+          return axis->name()->string_view() == name;
+        }))
+      throw Error("an NCCL group is given for axis '{}', which the mesh lacks",
+                  name);
+  }
+}
+
 static std::set<unsigned> axesWithCollectives(const fb::Program &program) {
   std::set<unsigned> axes;
   for (const fb::Schedule *schedule : *program.schedules())
@@ -36,6 +51,10 @@ static std::set<unsigned> axesWithCollectives(const fb::Program &program) {
         if (const auto *collective = step->action_as_Collective())
           axes.insert(collective->axis());
   return axes;
+}
+
+static std::string nameOfAxis(const Program &program, unsigned axis) {
+  return program.root().mesh()->Get(axis)->name()->str();
 }
 
 static std::string describeLayout(const fb::Program &program) {
@@ -51,10 +70,14 @@ Family::Family(const Program &first, SessionOptions given)
     : options(std::move(given)), ranks(countLocalRanks(first, options)),
       layout(describeLayout(first.root())), crew(ranks.size()) {
   Interruptible scope([this] { checkCaller(); });
-  if (options.rendezvous)
+  checkLentComms(first, options);
+  if (options.rendezvous) {
     world.emplace(first, *options.rendezvous, options.timeout);
-  else
+    log("rank {} of {} has met the others, for {}", world->place().rank,
+        world->place().size, layout);
+  } else {
     localStore = std::make_unique<MemoryStore>(options.timeout);
+  }
   for (unsigned member = 0; member < ranks.size(); ++member) {
     ranks[member] =
         std::make_unique<Rank>(world ? world->place().rank : member);
@@ -81,8 +104,10 @@ std::vector<std::unique_ptr<Device>> Family::admit(const Program &program) {
     if (world)
       world->checkSame(program);
     for (unsigned axis : axesWithCollectives(program.root()))
-      if (!ranks[0]->communicators[axis])
+      if (!ranks[0]->communicators[axis]) {
         connect(program, axis, devices);
+        log("axis '{}' is connected", nameOfAxis(program, axis));
+      }
     if (world)
       world->finishConnecting();
   });
@@ -130,6 +155,14 @@ void Family::connect(const Program &program, unsigned axis,
     return fmt::format("axis-{}-from-{}", axis,
                        mesh.neighbor(rank.number, axis, 0));
   };
+  if (auto lent = options.lentComms.find(nameOfAxis(program, axis));
+      lent != options.lentComms.end()) {
+    Rank &rank = *ranks.front();
+    rank.communicators[axis] = borrowNcclCommunicator(
+        rank.gpu, lent->second, lent->first, mesh.coordinate(rank.number, axis),
+        mesh.extent(axis), options.timeout);
+    return;
+  }
   if (!program.targetsCpu())
     return onEachRank([&](unsigned member) {
       Rank &rank = *ranks[member];
@@ -179,6 +212,8 @@ void Family::abort(std::string_view reason) noexcept {
     world->all().abort(failure);
   for (const std::unique_ptr<Rank> &rank : ranks)
     rank->abort(failure);
+  if (!std::exchange(hasLoggedFailure, true))
+    log("the session has ended: {}", failure);
 }
 
 void Family::checkRunning() const {

@@ -28,6 +28,9 @@ struct SessionOptions {
   bool checksFinite = false;
   /// Asked now and then during long work, on the caller's thread.
   std::function<bool()> isInterrupted;
+  /// By the name of an axis, where the caller holds an ncclComm_t for it.
+  std::map<std::string, void **> lentComms;
+  std::function<void(const std::string &)> log;
 };
 
 /// This process's ranks, for programs of one target and mesh: their threads,
@@ -65,6 +68,13 @@ public:
   template <typename Job>
   void onEachRank(Job job);
 
+  /// Only on the caller's thread.
+  template <typename... Args>
+  void log(fmt::format_string<Args...> format, Args &&...args) const {
+    if (options.log)
+      options.log(fmt::format(format, std::forward<Args>(args)...));
+  }
+
   /// The largest `value` of any process.
   int64_t maximum(int64_t value);
 
@@ -100,6 +110,7 @@ private:
   std::string failure;
   std::once_flag firstFailure;
   std::atomic<bool> failed = false;
+  bool hasLoggedFailure = false;
 };
 
 template <typename Work>

@@ -98,6 +98,10 @@ void Session::fill(const TensorSet &weights, bool prepares) {
   ++state->changes;
   shared->onEachRank(
       [&](unsigned member) { executors[member]->load(weights, prepares); });
+  fp8rt_memory_use use = memoryUse();
+  shared->log("loaded: {} bytes of weights, {} of state, {} of scratch memory",
+              use.weights + use.borrowed + use.prepared, use.state,
+              use.scratch);
 }
 
 void Session::load(const TensorSet &weights) {

@@ -139,6 +139,14 @@ TEST_F(Api, OptionsMayHaveTheirOlderSize) {
   EXPECT_EQ(errorOf([&] { session.load(weights); }), "no error");
 }
 
+TEST_F(Api, OptionsMayEndBeforeTheNcclGroups) {
+  fp8rt::SessionOptions options;
+  options.struct_size = 96;
+  options.nccl_group_count = 1;
+  EXPECT_EQ(errorOf([&] { fp8rt::Session(draft.openThroughApi(), options); }),
+            "no error");
+}
+
 TEST_F(Api, TensorsAreCheckedAndFoundByName) {
   Values values = floats("a");
   EXPECT_EQ(static_cast<const float *>(values.at("a").data)[5], 5);

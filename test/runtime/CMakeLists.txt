@@ -19,7 +19,7 @@ fp8_add_gtest(runtime-test
   SOURCES ApiTest.cpp AttentionTest.cpp CallTest.cpp CollectiveTest.cpp
           CommunicatorTest.cpp ConvertTest.cpp DeviceTest.cpp Draft.cpp
           FailureTest.cpp FiniteTest.cpp FolderTest.cpp FromC.c Group.cpp
-          Machine.cpp MemoryTest.cpp ProgramTest.cpp ReplicaTest.cpp
+          HostTest.cpp Machine.cpp MemoryTest.cpp ProgramTest.cpp ReplicaTest.cpp
           RestoreTest.cpp SafetensorsTest.cpp SessionTest.cpp SiblingTest.cpp
           StoreTest.cpp TraceTest.cpp
           ${gpu_kernels}/kernels.ptx

@@ -223,6 +223,18 @@ typedef struct fp8rt_store {
              const void **value, size_t *bytes);
 } fp8rt_store;
 
+/** A communicator of the host's, for one axis of the mesh. Its ranks are those
+ * along that axis, in order, and its GPU is this rank's. The host leaves it
+ * alone while a call is in progress or queued, and destroys it after the
+ * family's last session. If it blocks, the timeout cannot cut short a call that
+ * NCCL holds up. */
+typedef struct fp8rt_nccl_group {
+  const char *axis;
+  /** An ncclComm_t. A failure that ends the family aborts it, since nothing
+   * else would stop its kernels, and sets this field to NULL. */
+  void *comm;
+} fp8rt_nccl_group;
+
 /** Zero is the default of every field but the first. */
 typedef struct fp8rt_session_options {
   /** sizeof(fp8rt_session_options), which lets later versions add fields. */
@@ -259,6 +271,17 @@ typedef struct fp8rt_session_options {
    * thread. If it returns other than 0, that work fails. */
   int (*interrupted)(void *context);
   void *interrupt_context;
+
+  /** For a GPU program, if the process is one rank. The array outlives the
+   * family. Axes that it does not name get communicators of the session's own.
+   */
+  fp8rt_nccl_group *nccl_groups;
+  size_t nccl_group_count;
+  /** Receives a line, without a newline, when ranks have met, an axis is
+   * connected, weights are loaded, or the family ends by a failure. It is
+   * called on the caller's thread, and must not use the family. */
+  void (*log)(void *context, const char *message);
+  void *log_context;
 } fp8rt_session_options;
 
 /** A program's ranks in this process, with their devices and memory.
