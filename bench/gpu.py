@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -180,31 +180,46 @@ class Bench:
                 self.print_target(f"{ours}, against {title}", ours, names, goal)
 
 
-def main() -> None:
+def run_bench(
+    usage: str,
+    compile_into: Callable[[Path, Path, str, Sizes], None],
+    program: str,
+    measure: Callable[[Bench], None],
+) -> None:
+    """A GPU bench's command line. It compiles first if `program` is missing."""
+    if len(sys.argv) == 4:  # With a target, only compile.
+        for each in FULL, TINY:
+            compile_into(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], each)
+        return
     gpus = find_gpus()
     if len(sys.argv) != 3 or gpus is None:
-        sys.exit(__doc__)
+        sys.exit(usage)
     build, programs = map(Path, sys.argv[1:])
     sizes = TINY if gpus.simulator else FULL
-    if not sizes.folder(programs, CASTS[0].name).exists():
-        compile_programs(build, programs, gpus.arch, sizes)
-
-    print(f"SwiGLU block {sizes.dim} -> {sizes.hidden} in bf16;", end=" ")
-    print(f"casts of {sizes.cast_rows} x {sizes.hidden} from bf16 to e4m3")
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+    if not sizes.folder(programs, program).exists():
+        compile_into(build, programs, gpus.arch, sizes)
+    with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(gpus, sizes, build, programs, Path(scratch))
-        # Compiling takes longest, and so comes last: at the deadline we are interrupted.
-        try:
-            for tokens, recipes in sizes.blocks.items():
-                bench.time_block(tokens, [*recipes, peers.BF16, peers.BF16_GRAPHS])
-            bench.time_casts()
-            bench.time_attention()
-            bench.time_block(sizes.many_tokens, [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING])
-        finally:
-            bench.print_profiles()
-            bench.print_targets()
+        measure(bench)
     sys.exit(int(bench.has_failed))
 
 
+@torch.no_grad()
+def measure(bench: Bench) -> None:
+    sizes = bench.sizes
+    print(f"SwiGLU block {sizes.dim} -> {sizes.hidden} in bf16;", end=" ")
+    print(f"casts of {sizes.cast_rows} x {sizes.hidden} from bf16 to e4m3")
+    # Compiling takes longest, and so comes last: at the deadline we are interrupted.
+    try:
+        for tokens, recipes in sizes.blocks.items():
+            bench.time_block(tokens, [*recipes, peers.BF16, peers.BF16_GRAPHS])
+        bench.time_casts()
+        bench.time_attention()
+        bench.time_block(sizes.many_tokens, [peers.TORCHAO_INFERENCE, peers.TORCHAO_TRAINING])
+    finally:
+        bench.print_profiles()
+        bench.print_targets()
+
+
 if __name__ == "__main__":
-    main()
+    run_bench(__doc__, compile_programs, CASTS[0].name, measure)

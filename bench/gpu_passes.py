@@ -7,16 +7,13 @@ Or count launches and bytes, without a GPU: python bench/gpu_passes.py BUILD_FOL
 import copy
 import json
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from gpu import Bench, require_decibels
-from gpu_programs import FULL, TINY, Sizes
-from gpus import find_gpus
+from gpu import Bench, require_decibels, run_bench
+from gpu_programs import Sizes
 from torch import Tensor, nn
 from train_steps import to_torchao
 
@@ -32,7 +29,7 @@ class Block(nn.Module):
     """At full size, one of Llama 3 8B's, on a single sequence."""
 
     def __init__(self, sizes: Sizes) -> None:
-        from transformers import AutoConfig
+        from transformers import AutoConfig, LlamaConfig
         from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
         super().__init__()
@@ -44,6 +41,7 @@ class Block(nn.Module):
             num_key_value_heads=sizes.attention["key_heads"],
             attn_implementation="sdpa",
         )
+        assert isinstance(config, LlamaConfig)
         self.layer = LlamaDecoderLayer(config, 0)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -205,32 +203,17 @@ def print_targets(bench: Bench, block: dict[str, Result]) -> None:
     print(f"{'block, saved activations against bf16, at most':<60}{MOST_SAVED}x   {verdict}")
 
 
-def main() -> None:
-    if len(sys.argv) == 4:  # With a target, only compile.
-        for each in FULL, TINY:
-            compile_passes(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], each)
-        return
-    gpus = find_gpus()
-    if len(sys.argv) != 3 or gpus is None:
-        sys.exit(__doc__)
-    build, programs = map(Path, sys.argv[1:])
-    sizes = TINY if gpus.simulator else FULL
-    if not sizes.folder(programs, "passes-block").exists():
-        compile_passes(build, programs, gpus.arch, sizes)
-
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(gpus, sizes, build, programs, Path(scratch))
-        results: dict[str, dict[str, Result]] = {problem.name: {} for problem in PROBLEMS}
-        # torchao takes longest to compile, and so comes last: at the deadline we are interrupted.
-        try:
-            for contenders in [BF16, "fp8c"], [TORCHAO]:
-                for problem in PROBLEMS:
-                    time_passes(bench, problem, contenders, results[problem.name])
-        finally:
-            bench.print_profiles()
-            print_targets(bench, results["block"])
-    sys.exit(int(bench.has_failed))
+def measure(bench: Bench) -> None:
+    results: dict[str, dict[str, Result]] = {problem.name: {} for problem in PROBLEMS}
+    # torchao takes longest to compile, and so comes last: at the deadline we are interrupted.
+    try:
+        for contenders in [BF16, "fp8c"], [TORCHAO]:
+            for problem in PROBLEMS:
+                time_passes(bench, problem, contenders, results[problem.name])
+    finally:
+        bench.print_profiles()
+        print_targets(bench, results["block"])
 
 
 if __name__ == "__main__":
-    main()
+    run_bench(__doc__, compile_passes, "passes-block", measure)

@@ -5,16 +5,13 @@ Run it as: scripts/gpu-check --only train
 
 import copy
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from gpu import Bench
-from gpu_programs import FULL, TINY, Sizes
-from gpus import find_gpus
+from gpu import Bench, run_bench
+from gpu_programs import Sizes
 from torch import Tensor, nn
 from train_steps import LEARNING_RATE, NextToken, Regression, to_torchao, torch_step
 
@@ -98,37 +95,23 @@ def time_steps(bench: Bench, problem: str, contenders: list[str], losses: dict[s
             bench.seconds[name] = seconds
 
 
-def main() -> None:
-    if len(sys.argv) == 4:  # With a target, only compile.
-        for each in FULL, TINY:
-            compile_steps(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], each)
-        return
-    gpus = find_gpus()
-    if len(sys.argv) != 3 or gpus is None:
-        sys.exit(__doc__)
-    build, programs = map(Path, sys.argv[1:])
-    sizes = TINY if gpus.simulator else FULL
-    if not sizes.folder(programs, "train-llama").exists():
-        compile_steps(build, programs, gpus.arch, sizes)
-
+def measure(bench: Bench) -> None:
+    sizes = bench.sizes
     print(f"AdamW steps on {sizes.many_tokens} tokens, {sizes.dim} -> {sizes.hidden}, tensorwise")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(gpus, sizes, build, programs, Path(scratch))
-        losses: dict[str, float] = {}
-        # Compiling takes longest, and so comes last: at the deadline we are interrupted.
-        try:
-            for contenders in [BF16, "fp8c"], [TORCHAO]:
-                for problem in PROBLEMS:
-                    time_steps(bench, problem, contenders, losses)
-        finally:
-            bench.print_profiles()
-            print(f"\n{'Targets':<60}Goal    Measured")
-            for problem, goals in GOALS.items():
-                for peer, goal in goals.items():
-                    ours, theirs = f"{problem}, fp8c", f"{problem}, {peer}"
-                    bench.print_target(f"{problem}, against {peer}", ours, [theirs], goal)
-    sys.exit(int(bench.has_failed))
+    losses: dict[str, float] = {}
+    # Compiling takes longest, and so comes last: at the deadline we are interrupted.
+    try:
+        for contenders in [BF16, "fp8c"], [TORCHAO]:
+            for problem in PROBLEMS:
+                time_steps(bench, problem, contenders, losses)
+    finally:
+        bench.print_profiles()
+        print(f"\n{'Targets':<60}Goal    Measured")
+        for problem, goals in GOALS.items():
+            for peer, goal in goals.items():
+                ours, theirs = f"{problem}, fp8c", f"{problem}, {peer}"
+                bench.print_target(f"{problem}, against {peer}", ours, [theirs], goal)
 
 
 if __name__ == "__main__":
-    main()
+    run_bench(__doc__, compile_steps, "train-llama", measure)
