@@ -17,6 +17,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 include(cmake/Cuda.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_subdirectory(schema)
 add_subdirectory(runtime)
