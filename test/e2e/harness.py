@@ -40,6 +40,13 @@ def succeed(process, warning=None):
     return process.stdout
 
 
+def seeds(count):
+    """Of random tests. FP8_SEEDS=100:200 picks others. Every eighth runs on all architectures."""
+    start, stop = map(int, os.environ.get("FP8_SEEDS", f"0:{count}").split(":"))
+    every_arch = [pytest.mark.every_arch]
+    return [pytest.param(n, marks=every_arch * (n % 8 == 7)) for n in range(start, stop)]
+
+
 def assemble(ptx, arch):
     """Checks that ptxas accepts every kernel, and spills nothing."""
     ptxas = re.search("FP8_PTXAS:.*=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]

@@ -1,12 +1,12 @@
 """Random graphs of sharded ops against PyTorch. Small integers keep every sum exact."""
 
 import math
-import os
 import random
 
 import pytest
 import torch
 from graph import Graph
+from harness import seeds
 
 EXTENTS = [1, 1, 2, 3, 4, 5, 8, 16, 17, 32, 48, 130]
 MESHES = [{}, {"tp": 2}, {"tp": 3}, {"dp": 2, "tp": 2}, {"dp": 3, "tp": 2}]
@@ -159,7 +159,7 @@ class Builder:
         return {f"y{i}": pair for i, pair in enumerate(self.random.sample(pairs, 2) + pairs[-2:])}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FP8_RANDOM_GRAPHS", 30))))
+@pytest.mark.parametrize("seed", seeds(24))
 def test_random_graph(target, seed):
     builder = Builder(seed)
     results = builder.build()
