@@ -24,6 +24,7 @@ from . import _compiler, _native
 from ._code import digest
 from ._native import runtime
 from ._progress import progress
+from ._termination import unwinding_first
 from .importer import Imported, Signature
 
 _PROGRAM, _CONTENTS = "model.fp8x", "contents.json"
@@ -77,23 +78,45 @@ def program(
     if compiler is not None:
         return _fetch(folder, make, load, renew)
     others = folder.parent.glob(f"{_key_of(folder)}-*")
-    for other in sorted(others, key=os.path.getmtime, reverse=True):
+    for other in sorted(filter(Path.is_dir, others), key=os.path.getmtime, reverse=True):
+        _check_private(other)
         if entry := _read(other, load):
             return entry
-    raise FileNotFoundError(f"the program is not in {_root()}, and there is no {_native.COMPILER}")
+    raise FileNotFoundError(
+        f"the program is damaged or not in {_root()}, and there is no {_native.COMPILER}"
+    )
 
 
 def _root() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    root = Path(os.environ.get("FP8C_CACHE_DIR") or caches / "fp8c").expanduser().absolute()
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = root.stat()
-    if status.st_uid not in (os.getuid(), 0) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        raise PermissionError(
-            f"other users can write to the cache {root}, and its programs are machine code;"
-            " make it private, or set FP8C_CACHE_DIR to a folder that is"
-        )
-    return root
+    return Path(os.environ.get("FP8C_CACHE_DIR") or caches / "fp8c").expanduser().absolute()
+
+
+def _check_private(folder: Path) -> None:
+    """Within a folder that others cannot enter, only the owners matter."""
+    is_exposed = True
+    for path in folder.parents[1], folder.parent, folder, folder / _CONTENTS, folder / _PROGRAM:
+        if not os.path.exists(path):
+            continue
+        status = path.stat()
+        is_writable = is_exposed and status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if is_writable or status.st_uid not in (os.getuid(), 0):
+            raise PermissionError(
+                f"other users can write to {path}, and the cache's programs are machine code;"
+                " make it private, or set FP8C_CACHE_DIR to a folder that is"
+            )
+        if path.is_dir() and not status.st_mode & (stat.S_IXGRP | stat.S_IXOTH):
+            is_exposed = False
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """Not around tracing, whose errors are the module's."""
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot write to the cache {_root()}: {error.strerror}"
+        raise OSError(error.errno, f"{message}; set FP8C_CACHE_DIR to another folder") from error
 
 
 def _folder(kind: str, key: str, tools: str) -> Path:
@@ -108,18 +131,25 @@ def _fetch(
     folder: Path, make: Callable[[Path], Any], load: Callable[[Path, Any], _T], renew: bool
 ) -> _T:
     """`make` may put files into a folder, and returns JSON data. `load` gets both."""
+    with _writing():
+        folder.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+    _check_private(folder)
     if not renew and (found := _read(folder, load)):
         return found
-    folder.parent.mkdir(mode=0o700, exist_ok=True)
     with _locked(folder.parent / f"{_key_of(folder)}.lock"):
         if not renew and (found := _read(folder, load)):
             return found
-        return load(folder, _write(folder, make))
+        with unwinding_first():
+            contents = _write(folder, make)
+        return load(folder, contents)
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    with path.open("a") as file:
+    with _writing():
+        file = path.open("a")
+    with file:
         with progress("waiting for another process to compile"):
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -143,12 +173,15 @@ def _write(folder: Path, make: Callable[[Path], Any]) -> Any:
     prefix = f"{_key_of(folder)}.partial."
     for left_by_a_crash in folder.parent.glob(f"{prefix}*"):
         shutil.rmtree(left_by_a_crash, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as scratch:
-        new = Path(scratch, "new")
+    with _writing():
+        scratch = tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent)
+    with scratch:
+        new = Path(scratch.name, "new")
         new.mkdir(mode=0o700)
         text = json.dumps(make(new)).encode()
-        (new / _CONTENTS).write_bytes(_seal(folder, text) + b"\n" + text)
-        if folder.exists():
-            folder.rename(Path(scratch, "old"))
-        new.rename(folder)
+        with _writing():
+            (new / _CONTENTS).write_bytes(_seal(folder, text) + b"\n" + text)
+            if os.path.lexists(folder):
+                folder.rename(Path(scratch.name, "old"))
+            new.rename(folder)
     return json.loads(text)

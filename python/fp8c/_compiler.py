@@ -1,6 +1,7 @@
 """Runs fp8-compile. It is a process of its own, which keeps its LLVM apart from PyTorch's."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -34,7 +35,7 @@ def compile_program(
         (dump_dir / "0-input.mlir").write_text(mlir, encoding="utf-8")
         flags = [*flags, f"--dump-dir={dump_dir}"]
     report = output.with_suffix(".json")
-    _run(mlir, [*flags, f"--output={output}", f"--report={report}"])
+    _run(mlir, [*flags, f"--output={output}", f"--report={report}"], scratch=output.parent)
     if dump_dir:
         shutil.copyfile(output, dump_dir / output.name)
     result: dict[str, Any] = json.loads(report.read_bytes())
@@ -42,10 +43,12 @@ def compile_program(
     return result
 
 
-def _run(mlir: str, arguments: Sequence[str]) -> None:
+def _run(mlir: str, arguments: Sequence[str], scratch: Path) -> None:
+    """Its temporary files go to `scratch`, since a kill leaves them behind."""
     # Should Ctrl-C come before Popen returns, the compiler finds its input closed, and ends.
     with subprocess.Popen(
         [_native.COMPILER, "-", *arguments],
+        env=os.environ | {"TMPDIR": str(scratch)},
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",

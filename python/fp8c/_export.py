@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from . import _options
 from ._module import original_of
+from ._termination import unwinding_first
 from ._weights import device_of, signless
 from .importer import Options, Signature, import_module
 
@@ -43,6 +44,8 @@ def export(
         raise ValueError(f"'{program}' is where the weights would go; name a .mlir file")
     if not program.parent.is_dir():
         raise FileNotFoundError(f"cannot write '{program}': there is no folder '{program.parent}'")
+    if program.is_dir():
+        raise IsADirectoryError(f"cannot write '{program}': it is a folder")
     module = original_of(module)
     args = (args,) if isinstance(args, torch.Tensor) else args
     given = _options.Options.parse({"weights": weights, "skip": ["*"] * wide_activations})
@@ -55,7 +58,7 @@ def export(
     mlir, signature = import_module(module, args, kwargs, options)
     tensors = _find_tensors(module, signature)
 
-    with tempfile.TemporaryDirectory(dir=program.parent) as folder:
+    with unwinding_first(), tempfile.TemporaryDirectory(dir=program.parent) as folder:
         new_program, new_weights = Path(folder, program.name), Path(folder, values.name)
         new_program.write_text(mlir)
         absent = [name for name, tensor in tensors.items() if tensor.is_meta]

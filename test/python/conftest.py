@@ -92,3 +92,17 @@ def target(request):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def sigterm(monkeypatch):
+    """A function that sends it. The process is spared, and the test fails unless it would end."""
+    fatal = []
+    monkeypatch.setattr(signal, "raise_signal", fatal.append)
+
+    def send(*_):
+        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    yield send
+    assert fatal == [signal.SIGTERM] and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

@@ -1,7 +1,8 @@
-"""The cache on disk: hits, damage, other processes, other machines, and Ctrl-C."""
+"""The cache on disk: hits, damage, other processes, other machines, and signals."""
 
 import io
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -96,6 +97,7 @@ def test_damage_is_repaired(name, cache, compilations):
         flip_a_bit,
         lambda path: path.write_bytes(path.read_bytes()[:-9]),
         lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(bytes(range(256)) * 64),
         lambda path: path.unlink(),
     ]:
         damage(entry / name)
@@ -103,6 +105,32 @@ def test_damage_is_repaired(name, cache, compilations):
         run()
         run()
         assert len(compilations) == 1
+
+
+def test_an_entry_that_is_no_folder(cache):
+    run()
+    (entry,) = folders(cache)
+    for replace in entry.touch, lambda: entry.symlink_to("absent"):
+        shutil.rmtree(entry)
+        replace()
+        run()
+        assert folders(cache) == [entry]
+
+
+def test_a_cache_that_cannot_be_written(cache, tmp_path, monkeypatch):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+        with pytest.raises(OSError, match="File too large") as full:
+            run()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not folders(cache) and not folders(cache, "traces")
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FP8C_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    with pytest.raises(NotADirectoryError) as blocked:
+        run()
+    assert full.match("FP8C_CACHE_DIR") and blocked.match("FP8C_CACHE_DIR")
 
 
 def test_damaged_trace_and_misplaced_program(cache):
@@ -133,6 +161,30 @@ def test_is_private(cache):
     cache.chmod(0o777)
     with pytest.raises(PermissionError, match="other users can write"):
         run()
+
+
+def test_what_others_can_reach_within_it_is_checked_too(cache):
+    run()
+    (entry,) = folders(cache)
+    chain = [cache, entry.parent, entry, entry / "model.fp8x"]
+    for index, writable in enumerate(chain[1:]):
+        chain[index].chmod(0o700)
+        writable.chmod(0o775)
+        run()
+        chain[index].chmod(0o755)
+        with pytest.raises(PermissionError, match=f"other users can write to .*{writable.name},"):
+            run()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give files away")
+def test_what_another_user_owns_is_refused(cache):
+    """Making a cache private does not undo what was put there before."""
+    run()
+    for path in cache, *folders(cache):
+        os.chown(path, 12345, -1)
+        with pytest.raises(PermissionError, match="other users can write"):
+            run()
+        os.chown(path, 0, -1)
 
 
 CHILD = """
@@ -186,6 +238,36 @@ def test_ctrl_c_while_compiling(cache, tmp_path, compiler_script):
     assert not Path("/proc", (tmp_path / "fp8-compile.pid").read_text().strip()).exists()
     assert not folders(cache)
     assert decibels(compiled(x), compiled.original(x)) > 100
+
+
+QUANTIZING_CHILD = """
+import sys, torch, fp8c
+from pathlib import Path
+fp8c._native.COMPILER = Path(sys.argv[1])
+fp8c.quantize(torch.ones(2, 2))
+"""
+
+
+def test_sigterm_while_compiling(cache, tmp_path, compiler_script):
+    compiler_script(
+        'cat > /dev/null; echo $$ > "$0.pid"; touch "$TMPDIR/kernels.o"\n'
+        "kill -TERM $PPID; exec sleep 20"
+    )
+    command = [sys.executable, "-c", QUANTIZING_CHILD, _native.COMPILER]
+    assert subprocess.call(command, env=os.environ | {"TMPDIR": str(tmp_path)}) == -signal.SIGTERM
+    assert not Path("/proc", (tmp_path / "fp8-compile.pid").read_text().strip()).exists()
+    assert not folders(cache) and not list(tmp_path.rglob("*.o"))
+
+
+def test_a_programs_own_handler_of_sigterm_stays_in_charge(cache, compiler_script):
+    compiler_script('kill -TERM $PPID; exec "$REAL" "$@"')
+    received = []
+    before = signal.signal(signal.SIGTERM, handler := lambda number, _: received.append(number))
+    try:
+        run()
+    finally:
+        after = signal.signal(signal.SIGTERM, before)
+    assert received == [signal.SIGTERM] and after is handler
 
 
 class Interrupting(MLP):

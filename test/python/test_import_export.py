@@ -127,3 +127,18 @@ def test_a_failed_export_loses_nothing(tmp_path):
     with pytest.raises(FileNotFoundError, match="there is no folder"):
         fp8c.export(nn.ReLU(), (x,), tmp_path / "absent" / "model.mlir")
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+def test_sigterm_leaves_no_draft(tmp_path, monkeypatch, sigterm):
+    monkeypatch.setattr(fp8c._export, "save_file", sigterm)
+    with pytest.raises(SystemExit):
+        fp8c.export(nn.Linear(2, 2), torch.ones(1, 2), tmp_path / "model.mlir")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_in_the_programs_place_costs_no_weights(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model.safetensors").write_text("mine")
+    with pytest.raises(IsADirectoryError):
+        fp8c.export(nn.Linear(2, 2), torch.ones(1, 2), tmp_path / "model")
+    assert (tmp_path / "model.safetensors").read_bytes() == b"mine"

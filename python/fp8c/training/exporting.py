@@ -9,6 +9,7 @@ import torch
 from .._options import Options
 from .._progress import progress
 from .._ranks import Ranks, process_rank
+from .._termination import unwinding_first
 from ..huggingface.export import Export
 from .batches import Replicas
 from .files import read_whole
@@ -47,7 +48,7 @@ def export_hf(
         share(None)
         is_under_way = True
 
-    with progress("exporting"):
+    with unwinding_first(), progress("exporting"):
         failure = None
         if ranks.peers and ranks.peers[0] != process_rank():
             check_in()
