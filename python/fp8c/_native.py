@@ -35,5 +35,6 @@ DTYPES = {
     "i64": torch.int64,
 }
 """By the runtime's names."""
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
-__all__ = ["COMPILER", "DTYPES", "runtime", "to_dlpack"]
+__all__ = ["COMPILER", "DTYPES", "DTYPE_NAMES", "runtime", "to_dlpack"]

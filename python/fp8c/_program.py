@@ -9,29 +9,10 @@ from . import _weights
 from ._arguments import Circumstances, flatten
 from ._cache import Entry
 from ._checks import Checks
-from ._native import runtime, to_dlpack
+from ._native import DTYPES, runtime, to_dlpack
 from ._ranks import Ranks
 from ._replicas import Turn
 from .importer import Signature
-
-_DTYPES = {
-    "f64": torch.float64,
-    "f32": torch.float32,
-    "bf16": torch.bfloat16,
-    "f16": torch.float16,
-    "e4m3": torch.float8_e4m3fn,
-    "e5m2": torch.float8_e5m2,
-    "e4m3fnuz": torch.float8_e4m3fnuz,
-    "e5m2fnuz": torch.float8_e5m2fnuz,
-    "e8m0": torch.float8_e8m0fnu,
-    "bool": torch.bool,
-    "u8": torch.uint8,
-    "i8": torch.int8,
-    "i16": torch.int16,
-    "i32": torch.int32,
-    "i64": torch.int64,
-}
-DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class Function:
@@ -47,9 +28,9 @@ class Function:
         votes: bool,
     ) -> None:
         ports = entry.program.entries[index]
-        self.inputs = {each.name: _DTYPES[each.dtype] for each in ports.inputs}
+        self.inputs = {each.name: DTYPES[each.dtype] for each in ports.inputs}
         self.outputs = [
-            (each.name, tuple(session.local_shape(each.index)), _DTYPES[each.dtype])
+            (each.name, tuple(session.local_shape(each.index)), DTYPES[each.dtype])
             for each in ports.outputs
         ]
         self._index, self._session, self._staging = index, session, staging

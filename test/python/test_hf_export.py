@@ -374,6 +374,24 @@ def test_only_an_export_is_replaced(saved, tmp_path):
         assert contents(target) == before
 
 
+def test_no_source_of_the_model_is_replaced(saved, tmp_path):
+    base = saved[2]
+    copy = shutil.copytree(base, tmp_path / "copy")
+    before = contents(base)
+    for weights, target in (copy / "model.safetensors", copy), (copy, base):
+        with pytest.raises(ValueError, match="is where the model came from"):
+            trainer_of(on_meta(base), weights=weights).export_hf(target)
+        assert contents(target) == before
+
+
+def test_sigterm_leaves_no_draft(saved, tmp_path, monkeypatch, sigterm):
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr("fp8c.huggingface.export.to_dlpack", sigterm)
+    with pytest.raises(SystemExit):
+        trainer_of(saved[0]).export_hf(tmp_path / "export")
+    assert set(tmp_path.iterdir()) == before
+
+
 def test_what_a_trainer_refuses(saved, tmp_path):
     model, _, base = saved
     folder, trainer = tmp_path / "export", trainer_of(model)

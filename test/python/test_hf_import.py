@@ -1,5 +1,7 @@
 """Float8 folders under `compile`, `generate`, `Trainer` and `fp8-run`."""
 
+import codecs
+import json
 import shutil
 
 import numpy
@@ -20,7 +22,7 @@ from folders import (
 )
 from importing import Function
 from models import decibels, tiny, token_ids
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save, save_file
 from saving import bits
 from torch import nn
 
@@ -269,6 +271,12 @@ def group(**changes):
     }
 
 
+def two_groups(targets):
+    settings = group(targets=targets)
+    settings["config_groups"]["other"] = group(targets=LINEAR)["config_groups"]["g"]
+    return settings
+
+
 @pytest.mark.parametrize(
     ("tensors", "settings", "message"),
     [
@@ -284,6 +292,8 @@ def group(**changes):
         ({}, group(output_activations={"num_bits": 8}), "quantized outputs"),
         ({}, group(input_activations={"type": "int"}), 'input_activations.type is "int"'),
         ({}, group(weights={"type": "float", "symmetric": False}), "symmetric is false"),
+        ({}, two_groups(5), "g.targets is 5, and not a list of names"),
+        ({}, two_groups([None]), r"g.targets is \[null\], and not a list of names"),
     ],
 )
 def test_refusals(tensors, settings, message, tmp_path):
@@ -312,3 +322,54 @@ def test_wide_weights_under_a_quantization_config(tmp_path):
     edit(tmp_path, quant_method="fp8")
     with pytest.warns(UserWarning, match="quantization_config is not followed"):
         fp8c.compile(on_meta(tmp_path), weights=tmp_path)
+
+
+def as_users_have_it(clean, cache):
+    """Links to nameless blobs, JSON from an editor, unaligned data, and a tensor left over."""
+    folder, blobs = cache / "snapshots" / "modèle [1] été", cache / "blobs"
+    folder.mkdir(parents=True)
+    blobs.mkdir()
+
+    def put(name, data):
+        blob = len(list(blobs.iterdir()))
+        (blobs / str(blob)).write_bytes(data)
+        (folder / name).symlink_to(f"../../blobs/{blob}")
+
+    def put_json(name, document):
+        text = json.dumps(document, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+        put(name, codecs.BOM_UTF8 + text.encode() + b"\r\n")
+
+    state = load_file(clean / "model.safetensors")
+    first = {name: state.pop(name) for name in list(state) if ".mlp." in name or "norm" in name}
+    shards = {"à 1.safetensors": first, "à 2.safetensors": state}
+    places = {name: file for file, tensors in shards.items() for name in tensors}
+    state |= {"model.norm.weight": torch.zeros(72), f"{UP}.weight_scale_inv": torch.ones(2)}
+    for file, tensors in shards.items():
+        data = save(tensors)
+        size = int.from_bytes(data[:8], "little")
+        put(file, (size + 1).to_bytes(8, "little") + data[8 : 8 + size] + b" " + data[8 + size :])
+    put_json("model.safetensors.index.json", {"weight_map": places})
+    put_json("config.json", json.loads((clean / "config.json").read_text()))
+    return folder
+
+
+def test_an_ordinary_folder_gives_what_a_clean_one_does(tmp_path):
+    clean = write_deepseek(tmp_path / "clean", tiny("llama"), (32, 32))
+    x, y = torch.randn(4, 72), torch.randn(4, 80)
+
+    def results(folder):
+        model = on_meta(clean)
+        with torch.no_grad():
+            outputs = fp8c.compile(mlp_of(model), weights=folder)(x, y)
+        optimizer = torch.optim.SGD([model.model.norm.weight])
+        return bits([outputs, fp8c.Trainer(model, optimizer, print, weights=folder).state_dict()])
+
+    assert results(as_users_have_it(clean, tmp_path / "hub")) == results(clean)
+
+
+def test_a_config_that_is_nested_without_end(tmp_path):
+    model = on_meta(folder := write_deepseek(tmp_path, tiny("llama"), (32, 32)))
+    (folder / "config.json").write_text("[" * 100_000)
+    with pytest.raises(RuntimeError, match=r"_proj\.weight'") as refusal:
+        fp8c.compile(mlp_of(model), weights=folder)(torch.ones(4, 72), torch.ones(4, 80))
+    assert refusal.type is runtime.Error

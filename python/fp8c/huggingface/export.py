@@ -15,9 +15,8 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.quantizers_utils import should_convert_module
 
-from .._native import runtime, to_dlpack
+from .._native import DTYPE_NAMES, runtime, to_dlpack
 from .._options import DTYPES, Options
-from .._program import DTYPE_NAMES
 from ..quantized import QuantizedTensor
 from .folder import find_layers
 
@@ -98,9 +97,12 @@ class Export:
     @contextmanager
     def _base(self, path: Path, options: Options, tokenizer: Any) -> Iterator[Path]:
         """A folder with the model's config as it is now, and its tokenizer."""
-        origin = _find_origin(self.model, options)
-        if origin and path.exists() and path.samefile(origin):
+        origin, weights = _folder_of_config(self.model), options.weights
+        sources = origin, weights and (weights.parent if weights.is_file() else weights)
+        if path.exists() and any(x and x.exists() and x.samefile(path) for x in sources):
             raise ValueError(f"'{path}' is where the model came from; export to another folder")
+        if weights and (weights / "config.json").is_file():
+            origin = weights
         if isinstance(tokenizer, str | Path):
             origin, tokenizer = Path(tokenizer).expanduser().absolute(), None
             if not _has_tokenizer(origin):
@@ -159,10 +161,8 @@ def _check_like(state: dict[str, Any], fresh: PreTrainedModel) -> None:
             )
 
 
-def _find_origin(model: PreTrainedModel, options: Options) -> Path | None:
-    """The folder that the model came from, which may be in the hub's cache."""
-    if options.weights and (options.weights / "config.json").is_file():
-        return options.weights
+def _folder_of_config(model: PreTrainedModel) -> Path | None:
+    """It may be in the hub's cache."""
     name = model.config.name_or_path
     if not name:
         return None

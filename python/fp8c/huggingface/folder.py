@@ -19,6 +19,7 @@ FORMATS = {
     "F8_E4M3FNUZ": "e4m3fnuz",
     "F8_E5M2FNUZ": "e5m2fnuz",
 }
+_SINGLE_FILE = "model.safetensors"
 _WIDE = "F32", "BF16", "F16"
 _EXPONENTS = "F8_E8M0", "U8"
 # What follows a layer's name. runtime/huggingface/StoredCodes.cpp knows the same.
@@ -83,10 +84,24 @@ def find_layers(path: Path | None) -> dict[str, Layer]:
 def files_of(path: Path) -> list[Path]:
     """The safetensors files that the runtime reads. It also has the words for a broken folder."""
     runtime.Weights({}, path)
-    if (path / "model.safetensors").exists():
-        return [path / "model.safetensors"]
-    index = json.loads((path / "model.safetensors.index.json").read_bytes())
-    return [path / name for name in sorted(set(index["weight_map"].values()))]
+    if (index := _index_of(path)) is None:
+        return [path / _SINGLE_FILE if path.is_dir() else path]
+    return sorted(set(index.values()))
+
+
+def open_tensors(path: Path) -> dict[str, Any]:
+    """For each tensor of a folder or a file, its open file. Only what an index lists counts."""
+    opened: dict[Path, Any] = {file: safe_open(file, "pt") for file in files_of(path)}
+    if (index := _index_of(path)) is None:
+        return {name: file for file in opened.values() for name in file.keys()}  # noqa: SIM118
+    return {name: opened[file] for name, file in index.items()}
+
+
+def _index_of(path: Path) -> dict[str, Path] | None:
+    if not path.is_dir() or (path / _SINGLE_FILE).exists():
+        return None
+    index = json.loads((path / f"{_SINGLE_FILE}.index.json").read_bytes())
+    return {name: path / file for name, file in index["weight_map"].items()}
 
 
 def typed_scale(layer: Layer, scale: torch.Tensor) -> torch.Tensor:
@@ -106,13 +121,8 @@ def widen(layer: Layer, codes: torch.Tensor, scale: torch.Tensor) -> torch.Tenso
 
 
 def _list_tensors(path: Path) -> dict[str, Entry]:
-    entries = {}
-    for each in files_of(path):
-        file: Any = safe_open(each, "pt")
-        for name in file.keys():  # noqa: SIM118
-            header = file.get_slice(name)
-            entries[name] = Entry(name, tuple(header.get_shape()), header.get_dtype())
-    return entries
+    headers = {name: file.get_slice(name) for name, file in open_tensors(path).items()}
+    return {name: Entry(name, tuple(x.get_shape()), x.get_dtype()) for name, x in headers.items()}
 
 
 def _beside(name: str, suffixes: tuple[str, ...], entries: Mapping[str, Entry]) -> Entry | None:

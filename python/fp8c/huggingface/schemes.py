@@ -44,7 +44,7 @@ class Config:
         """Without a readable one, the runtime refuses any codes that the folder holds."""
         try:
             document = json.loads((folder / "config.json").read_bytes())
-        except (OSError, ValueError):
+        except (OSError, ValueError, RecursionError):
             return None
         configs = (cls(document, place) for place in _PLACES)
         return next((each for each in configs if each.keys()), None)
@@ -74,6 +74,12 @@ class Config:
             raise ValueError(f"{self[key]} is {json.dumps(value)}, and not {expected}")
         return sizes
 
+    def names(self, key: str) -> list[str]:
+        names = self.get(key) or []
+        if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
+            raise ValueError(f"{self[key]} is {json.dumps(names)}, and not a list of names")
+        return names
+
     def _value(self) -> Any:
         value = self._document
         for key in self._place:
@@ -94,7 +100,7 @@ def find_schemes(config: Config) -> Callable[[str | None], Scheme]:
     schemes = {name: _group_scheme(config, groups[name]) for name in groups.keys()}  # noqa: SIM118
     if len(schemes) == 1:
         return lambda _: next(iter(schemes.values()))
-    targets = {x: name for name in schemes for x in groups[name].get("targets") or ()}
+    targets = {x: name for name in schemes for x in groups[name].names("targets")}
 
     def find(layer: str | None) -> Scheme:
         # As in compressed-tensors: a name wins over a pattern, and that over a class.

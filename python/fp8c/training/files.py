@@ -2,15 +2,13 @@
 
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import safe_open
 
 from .. import checkpoint
 from .._options import Options
 from ..checkpoint.reading import Reader
-from ..huggingface.folder import FORMATS, files_of, find_layers, typed_scale, widen
+from ..huggingface.folder import FORMATS, find_layers, open_tensors, typed_scale, widen
 from ..quantized.formats import WIDE_TYPES
 from ..quantized.tensor import QuantizedTensor, derive, parts_of
 
@@ -25,10 +23,7 @@ def read_tensors(
     """Gives a value for each stand-in. `wanted` has its paths in the module."""
     from ..importer.huggingface import FileNames
 
-    files = files_of(path) if path.is_dir() else [path]
-    opened: list[Any] = [safe_open(file, "pt") for file in files]
-    holders = {name: file for file in opened for name in file.keys()}  # noqa: SIM118
-    in_files, coded = FileNames(module), find_layers(path)
+    holders, in_files, coded = open_tensors(path), FileNames(module), find_layers(path)
     values: dict[torch.Tensor, torch.Tensor] = {}
     for stand_in, paths in wanted.items():
         names = [*paths, *(name for each in paths for name in in_files(each))]
