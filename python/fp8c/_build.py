@@ -10,7 +10,7 @@ from . import _arguments, _cache, _compiler, importer
 from ._code import package_identity
 from ._fingerprint import Fingerprint
 from ._nesting import inlined
-from ._options import Options
+from ._options import Options, glob_of
 from ._progress import progress
 from ._ranks import process_rank
 
@@ -56,7 +56,8 @@ def fetch(
 def _recomputing(flags: Sequence[str], blocks: Sequence[str]) -> list[str]:
     """Adds the blocks that have gradient checkpointing on to those that `flags` name."""
     prefix = "--recompute="
-    globs = [*(each.removeprefix(prefix) for each in flags if each.startswith(prefix)), *blocks]
+    globs = [each.removeprefix(prefix) for each in flags if each.startswith(prefix)]
+    globs += map(glob_of, blocks)
     others = [each for each in flags if not each.startswith(prefix)]
     return [*others, prefix + ",".join(globs)] if globs else others
 

@@ -29,6 +29,8 @@ AXES = ("pp", "dp", "tp")
 """Ranks count with the last fastest."""
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
+DEFAULT_TIMEOUT = 300
+
 PathLike = str | os.PathLike[str]
 
 
@@ -107,14 +109,13 @@ class Options:
     def leaves_wide(self, weight: str) -> bool:
         """Whether the layer of the weight at this path has the recipe `none`."""
         layer = weight.removesuffix(".weight")
-        return [name for glob, name in self._rules() if fnmatchcase(layer, glob)][-1] == "none"
+        return [name for glob, name in self._rules() if matches(layer, glob)][-1] == "none"
 
     def _rules(self) -> list[tuple[str, str]]:
         """Globs with their recipes. The last that matches a layer counts."""
         default, *overrides = self.recipe.split(",")
-        rules = [("*", default), *(each.rsplit("=", 1) for each in overrides)]
-        rules += [(glob, "none") for glob in _items(self.skip)]
-        return [(glob.strip(), name) for glob, name in rules]
+        pairs = [each.rpartition("=")[::2] for each in overrides]
+        return [("*", default), *pairs, *((glob, "none") for glob in _items(self.skip))]
 
     def flags(self, target: str, mesh: Mesh) -> list[str]:
         """What fp8-compile must be told, for the ranks of one session."""
@@ -155,6 +156,18 @@ class Options:
                 raise TypeError(f"{name} is about a whole step, so only fp8c.Trainer takes it")
 
 
+def matches(layer: str, glob: str) -> bool:
+    """As in the compiler, a name matches itself, whatever characters it holds."""
+    return layer == glob or fnmatchcase(layer, glob)
+
+
+def glob_of(name: str) -> str:
+    """For a list of globs, which cannot hold commas, nor spaces at an item's ends."""
+    if "," not in name and name == name.strip():
+        return name
+    return re.sub(r"[,*\[\\]|^\s|\s$", "?", name, flags=re.ASCII)
+
+
 def _spell(**values: object) -> list[str]:
     return [
         f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
@@ -188,13 +201,18 @@ def _items(value: Any) -> list[str]:
     for item in items:
         if not isinstance(item, str):
             raise TypeError(f"{item!r} is not a string")
-        if not item or "," in item:
+        if not item.strip() or "," in item:
             raise ValueError(f"{item!r} must be one item, without a comma")
-    return items
+    return [item.strip() for item in items]
+
+
+def _assignments(value: Any) -> list[str]:
+    """The same, without spaces around the last "=" of each."""
+    return ["=".join(map(str.strip, item.rsplit("=", 1))) for item in _items(value)]
 
 
 def _recipe(value: Any) -> list[str]:
-    items = _items(value)
+    items = _assignments(value)
     for item in items:
         _choose("recipe", item.rpartition("=")[2], RECIPES)
     if not all("=" in item for item in items[1:]):
@@ -209,9 +227,8 @@ def _globs(value: Any) -> str:
 
 
 def _plan(value: Any) -> str:
-    if value == "auto":
+    if (items := _assignments(value)) == ["auto"]:
         return "auto"
-    items = _items(value)
     if not items or not all("=" in item for item in items):
         raise ValueError("expected 'auto', or a style for each of some layers")
     for item in items:
@@ -223,7 +240,7 @@ def _mesh(value: Any) -> Mesh:
     if isinstance(value, DeviceMesh):
         return _device_mesh(value)
     if isinstance(value, str):
-        pairs = [item.partition("=") for item in _items(value)]
+        pairs = [item.partition("=") for item in _assignments(value)]
         value = {axis: int(size) if size.isdecimal() else size for axis, _, size in pairs}
         if len(value) < len(pairs):
             raise ValueError("an axis is named twice")
@@ -242,7 +259,7 @@ def _device_mesh(mesh: DeviceMesh) -> Mesh:
     return replace(sizes, processes=mesh)
 
 
-def _switch(value: Any) -> bool:
+def switch(value: Any) -> bool:
     if not isinstance(value, bool):
         raise TypeError("expected True or False")
     return value
@@ -267,9 +284,9 @@ def _positive(value: Any, kind: str = "number") -> float:
 def _size(value: Any) -> str:
     if not isinstance(value, int | str) or isinstance(value, bool):
         raise TypeError("expected a number of bytes, or text such as '80GB'")
-    if not re.fullmatch(r"\d+ *([KMGTP]i?)?B?", str(value), re.IGNORECASE):
+    if not re.fullmatch(r"\d+ *([KMGTP]i?)?B?", size := str(value).strip(), re.IGNORECASE):
         raise ValueError("expected a whole number of bytes, or of a unit such as MB or GiB")
-    return str(value)
+    return size
 
 
 def _pieces(value: Any) -> int:
@@ -315,23 +332,23 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "mesh": _mesh,
     "plan": _plan,
     "split_at": _globs,
-    "sequence_parallel": _switch,
-    "global_scales": _switch,
+    "sequence_parallel": switch,
+    "global_scales": switch,
     "wire": lambda value: _choose("wire", value, WIRES),
-    "fsdp": _switch,
+    "fsdp": switch,
     "microbatches": _count,
     "param_dtype": _dtype,
     "reduce_dtype": _dtype,
     "recompute": _globs,
     "clip_grad_norm": _positive,
     "target": lambda value: _choose("target", value, TARGETS),
-    "fuse": _switch,
-    "plain_attention": _switch,
+    "fuse": switch,
+    "plain_attention": switch,
     "memory": _size,
     "overlap_memory": _size,
     "overlap_pieces": _pieces,
     "dump_dir": path_of,
-    "check_finite": _switch,
+    "check_finite": switch,
     "threads": _count,
     "timeout": lambda value: _positive(value, "number of seconds"),
     "weights": _existing_path,

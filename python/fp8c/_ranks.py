@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
 
 from ._native import runtime
-from ._options import AXES, Mesh, Options
+from ._options import AXES, DEFAULT_TIMEOUT, Mesh, Options
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Ranks:
         return runtime.Session(
             program,
             threads=options.threads or torch.get_num_threads(),
-            timeout=options.timeout or 300,
+            timeout=options.timeout or DEFAULT_TIMEOUT,
             gpu=gpu or 0,
             check_finite=options.check_finite,
             **self.meeting(),

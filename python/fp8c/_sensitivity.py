@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 from ._module import compile, original_of
+from ._options import glob_of
 from ._programs import last_entries
 
 _GROUPED = ("uint8_weight", "int4_weight")
@@ -79,7 +80,7 @@ def _call_with(
         parent, _, name = path.rpartition(".")
         part = parts.get(path)
         if part is not None and type(part).forward is not torch.nn.Module.forward:
-            within = layer.removeprefix(path).removeprefix(".") or "*"
+            within = glob_of(layer.removeprefix(path).removeprefix(".")) or "*"
             last_entries.pop(part, None)
             compiled = compile(part, recipe=f"none,{within}={recipe}", group_size=group_size)
             setattr(parts[parent], name, compiled)
@@ -92,7 +93,8 @@ def _call_with(
             finally:
                 setattr(parts[parent], name, part)
         path = parent
-    return compile(module, recipe=f"none,{layer}={recipe}", group_size=group_size)(*args, **kwargs)
+    whole = compile(module, recipe=f"none,{glob_of(layer)}={recipe}", group_size=group_size)
+    return whole(*args, **kwargs)
 
 
 def _first_floats(outputs: Any) -> torch.Tensor:

@@ -78,6 +78,21 @@ def test_strings_lists_and_dicts_say_the_same():
     ]
 
 
+def test_spaces_do_not_count():
+    clean = {"recipe": "none,a b=rowwise", "skip": "c,d", "mesh": "dp=2,tp=3", "plan": "e=colwise"}
+    spaced = {
+        name: f" {text.replace(',', ' , ').replace('=', ' = ')}\n" for name, text in clean.items()
+    }
+    in_lists = {
+        "recipe": [" none", "a b = rowwise "],
+        "skip": [" c", "d "],
+        "plan": {" e ": "colwise "},
+    }
+    assert Options.parse(clean).recipe == "none,a b=rowwise"
+    assert Options.parse(spaced) == Options.parse(spaced | in_lists) == Options.parse(clean)
+    assert Options.parse({"plan": " auto ", "memory": " 8GB "}) == Options(memory="8GB")
+
+
 @pytest.mark.parametrize("flag, names", [("recipe", RECIPES), ("target", TARGETS)])
 def test_names_are_the_compilers(flag, names):
     usage = subprocess.run([COMPILER, "--help"], capture_output=True, text=True).stdout

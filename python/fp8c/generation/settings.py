@@ -8,6 +8,8 @@ from typing import Any, Self
 import torch
 from transformers import GenerationConfig
 
+from .._options import switch
+
 NAMES = frozenset(name for name in vars(GenerationConfig()) if not name.startswith("_"))
 # These cannot change the tokens that follow a prompt.
 _IMMATERIAL = {
@@ -106,12 +108,6 @@ def _number(value: Any, most: float = math.inf) -> float:
     return float(value)
 
 
-def _switch(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError("expected True or False")
-    return value
-
-
 def _tokens(value: Any) -> tuple[int, ...]:
     value = value.tolist() if isinstance(value, torch.Tensor) else value
     each = value if isinstance(value, list | tuple) else [value]
@@ -128,7 +124,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "pad_token_id": lambda value: integer(value, -1),
     "repetition_penalty": _number,
     "no_repeat_ngram_size": lambda value: integer(value, 0),
-    "do_sample": _switch,
+    "do_sample": switch,
     "temperature": _number,
     "top_k": lambda value: integer(value, 0),
     "top_p": lambda value: _number(value, 1),

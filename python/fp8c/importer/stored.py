@@ -6,11 +6,11 @@ scales. The program takes both under the folder's own names and shapes.
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 
+from .._options import matches
 from ..huggingface.folder import FORMATS as FORMAT_NAMES
 from ..huggingface.folder import Layer
 from ..huggingface.schemes import Inputs
@@ -106,7 +106,7 @@ class StoredLayers:
 
     def _wanted_inputs(self, name: str, layer: Layer) -> Inputs | str | None:
         rules = reversed(self._options.wide_inputs)
-        is_wide = next((wide for glob, wide in rules if fnmatchcase(name, glob)), False)
+        is_wide = next((wide for glob, wide in rules if matches(name, glob)), False)
         return None if is_wide else layer.inputs
 
     def _find(self) -> Iterator[tuple[str, Layer]]:

@@ -1,13 +1,12 @@
 """`fp8c.quantize` and `fp8c.quantize_`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 
 from .._nesting import StandIn
-from .._options import Options
+from .._options import Options, matches
 from .formats import SCALE_TYPES, WHOLE, WIDE_TYPES, check_block, find_format
 from .operators import ops
 from .tensor import QuantizedTensor
@@ -141,9 +140,9 @@ def _choose_recipes(module: torch.nn.Module, options: Options) -> dict[Any, str]
     rules += [("skip", glob, "none") for glob in filter(None, options.skip.split(","))]
     recipes = dict.fromkeys(layers.values(), default)
     for option, glob, name in rules:
-        if not (matches := [layers[path] for path in layers if fnmatchcase(path, glob)]):
+        if not (named := [layers[path] for path in layers if matches(path, glob)]):
             raise ValueError(f"{option}: '{glob}' matches no linear layer")
-        recipes |= dict.fromkeys(matches, name)
+        recipes |= dict.fromkeys(named, name)
 
     chosen = {}
     for path, layer in layers.items():

@@ -13,7 +13,7 @@ from .._cache import Entry
 from .._checks import Checks
 from .._fingerprint import Opaque
 from .._module import original_of
-from .._options import Options, PathLike, path_of
+from .._options import DEFAULT_TIMEOUT, Options, PathLike, path_of
 from .._ranks import Ranks, process_rank
 from .._weights import device_of
 from ..checkpoint.parties import Party
@@ -76,7 +76,7 @@ class Trainer(Opaque):
         self._replicas = Replicas(self._ranks) if self._ranks.peers else None
         if self._replicas:
             self._replicas.check_equal_weights(self.module)
-        timeout = timedelta(seconds=self._options.timeout or 300)
+        timeout = timedelta(seconds=self._options.timeout or DEFAULT_TIMEOUT)
         self._link = Link(self._ranks.peers, timeout) if self._ranks.peers else None
         self._checks = Checks()
         self._lock = threading.RLock()
