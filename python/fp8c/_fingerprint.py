@@ -25,7 +25,7 @@ from . import _code, _reflection
 from ._code import Origin, origin_of
 from ._native import runtime
 from ._nesting import StandIn
-from ._weights import stored_tensors
+from ._weights import bytes_of, stored_tensors
 from .quantized import QuantizedTensor
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, torch.dtype, type(Ellipsis)}
@@ -154,8 +154,7 @@ class Fingerprint:
         self.tensors.append(tensor)
         yield from (type(tensor), tuple(tensor.shape), tensor.dtype, tensor.requires_grad)
         if id(tensor) not in self._weights and not tensor.is_meta:
-            values = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().flatten()
-            yield _code.digest(values.contiguous().view(torch.uint8).numpy().data)
+            yield _code.digest(bytes_of(tensor))
 
     def _module(self, module: torch.nn.Module) -> Iterator[Any]:
         yield type(module)

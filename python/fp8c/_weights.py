@@ -33,6 +33,13 @@ def signless(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(torch.int8) if tensor.dtype == torch.uint8 else tensor
 
 
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    """Of the elements in order, on the CPU."""
+    values = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous()
+    # A single element counts as contiguous whatever its stride, which `view` then refuses.
+    return values.as_strided([values.numel()], [1]).view(torch.uint8).numpy().data
+
+
 def device_of(
     module: torch.nn.Module, options: Options, *, sharded: bool = False
 ) -> torch.device | None:

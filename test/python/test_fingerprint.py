@@ -199,6 +199,12 @@ def test_attribute(one, other):
     assert digest(module) != before.hexdigest() and not before.snapshot.is_current()
 
 
+def test_a_single_element_of_a_column():
+    columns = torch.tensor([[1.0, 2.0]]).unbind(1)
+    first, second, dense = (Fingerprint(x).hexdigest() for x in (*columns, torch.ones(1)))
+    assert first == dense != second
+
+
 def twice(_module, _args, output):
     return 2 * output
 

@@ -317,6 +317,20 @@ def test_other_ties_or_groups_and_a_models_folder_are_refused(path, tmp_path):
         make().load(tmp_path / "model")
 
 
+def test_tensors_that_a_load_has_no_place_for_are_named(path, recwarn):
+    module, step = MLP(), {"optimizer.step": torch.tensor(0), "optimizer.skipped": torch.tensor(0)}
+    usual = {"up.input_amax_history": torch.ones(16), "dropout.seed": torch.tensor(1), "epoch": 3}
+    fp8c.checkpoint.save(module.state_dict() | step | usual, path)
+    trainer_of(module).load(path)
+    assert not recwarn
+    with pytest.warns(
+        UserWarning, match=r"lacks 2 of the tensors .*, such as 'down\.bias'"
+    ) as caught:
+        trainer_of(MLP(bias=False)).load(path)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error:the module lacks")
 def test_fp8_run_resumes_a_trainer_but_does_not_erase_its_extras(path, tmp_path):
     class Loss(MLP):
         def forward(self, x):
@@ -336,3 +350,4 @@ def test_fp8_run_resumes_a_trainer_but_does_not_erase_its_extras(path, tmp_path)
     done = command("fp8-run", *flags, tmp_path / "next")
     assert done.returncode == 0 and "come from the flags" in done.stderr
     assert read(tmp_path / "next")["optimizer.step"] == 2
+    assert trainer.load(tmp_path / "next") == {} and trainer.step_count == 2

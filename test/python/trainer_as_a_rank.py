@@ -87,12 +87,44 @@ def resuming(rank, path):
     twins.check_weights()
 
 
+def one_stale_module(rank, path):
+    torch.manual_seed(0)
+    twins, tensors = Twins(MLP(), sgd, microbatches=2, timeout=120), batch()
+    trainer, parts = twins.trainer, [each.chunk(4)[rank] for each in tensors]
+    twins.step(*tensors, parts=parts)
+    if rank == 2:
+        with torch.no_grad():
+            twins.module.up.weight.mul_(2)
+    message = "'up.weight' was changed" if rank == 2 else "changed in the module of process 2"
+    for call in lambda: trainer.save(path), trainer.state_dict, lambda: trainer.step(*parts):
+        with pytest.raises(RuntimeError, match=message):
+            call()
+    trainer.update_module()
+    twins.step(*tensors, parts=parts)
+    twins.check_weights()
+
+
+def equal_weights_of_any_kind(rank):
+    def make(value):
+        module = nn.Linear(16, 1)
+        module.weight.data.fill_(value)
+        module.bias = nn.Parameter(torch.ones(1, 16)[:, 0])
+        fp8c.quantize_(module, "int8_weight")
+        return fp8c.Trainer(module, torch.optim.SGD([module.bias]), squared_error)
+
+    make(1)
+    with pytest.raises(ValueError, match="'weight.scale' differs between ranks 0 and 1"):
+        make(2**rank)
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     whole_batch(dist.get_rank())
     microbatches_and_dropout(dist.get_rank())
     what_is_no_batch(dist.get_rank())
     resuming(dist.get_rank(), sys.argv[1])
+    one_stale_module(dist.get_rank(), sys.argv[1])
+    equal_weights_of_any_kind(dist.get_rank())
     dist.barrier()
     dist.destroy_process_group()
     print("all checked")

@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from .._fingerprint import Fingerprint
 from .._ranks import Ranks
+from ..quantized.tensor import named_parts
 from .checksums import checksum
 
 _T = TypeVar("_T")
@@ -39,7 +40,12 @@ class Replicas:
         return [by_process[peer] for peer in peers]
 
     def check_equal_weights(self, module: torch.nn.Module) -> None:
-        own = {path: checksum(each) for path, each in module.named_parameters() if not each.is_meta}
+        own = {
+            name: checksum(part)
+            for path, each in module.named_parameters()
+            for name, part in named_parts(path, each).items()
+            if not part.is_meta
+        }
         first, *others = self.exchange(own)
         for rank, theirs in enumerate(others, 1):
             if differing := [path for path in first if theirs.get(path) != first[path]]:

@@ -4,7 +4,8 @@ import zlib
 
 import torch
 
+from .._weights import bytes_of
+
 
 def checksum(tensor: torch.Tensor) -> int:
-    data = tensor.detach().to("cpu").contiguous().flatten().view(torch.uint8)
-    return zlib.crc32(data.numpy().data)
+    return zlib.crc32(bytes_of(tensor))

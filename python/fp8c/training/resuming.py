@@ -1,5 +1,6 @@
 """Checks a checkpoint against a trainer, and only then lets the trainer take it over."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..checkpoint import values
 from ..checkpoint.parties import Party, exchange_of
 from ..checkpoint.reading import Reader
 from ..checkpoint.targets import Targets
+from ..importer import Signature
 from ..quantized import QuantizedTensor
 from . import optimizers
 from .checksums import checksum
@@ -25,6 +27,7 @@ _Saved = dict[str, runtime.SavedTensor]
 """By the trainer's names, which for tied weights may not be the checkpoint's."""
 
 _WIDE = "f16", "bf16", "f32", "f64"
+_HISTORY = "_amax_history"
 
 
 def resume(
@@ -54,6 +57,7 @@ def resume(
         for name in party.share({name: each.bytes for name, each in large.items()}):
             reader.checkpoint.verify(large[name].index)
         _check_frozen_in_files(reader, module, trained, weights, options, party)
+        _warn_of_surplus(reader, module)
     party.load(reader, targets, how)
 
     programs.restart(Origin(reader, how, module, small, large), history)
@@ -132,6 +136,25 @@ def _match_moments(reader: Reader, module: torch.nn.Module, trained: Mapping[str
     }
 
 
+def _warn_of_surplus(reader: Reader, module: torch.nn.Module) -> None:
+    """It cannot be an error: a program of fp8-run's may keep state that no module has."""
+    paths = {*_weights.stored_wholes(module), *transients_of(module)}
+    known = {*paths, *optimizers.COUNTS, Signature.SEED}
+    known.update(f"{path}.{key}" for path in paths for key in optimizers.MOMENTS)
+    known.update(name for name, x in _weights.stored_tensors(module).items() if x.is_meta)
+    surplus = sorted(
+        name
+        for name in reader.tensors.keys() - known
+        if not values.is_packed(name) and not name.endswith(_HISTORY)
+    )
+    if surplus:
+        warnings.warn(
+            f"the module lacks {len(surplus)} of the tensors in the checkpoint {reader.path}, such"
+            f" as '{surplus[0]}'; they are not loaded",
+            stacklevel=4,
+        )
+
+
 def _read_small(
     reader: Reader, module: torch.nn.Module, weights: _Saved, options: Options
 ) -> dict[str, torch.Tensor]:
@@ -139,7 +162,7 @@ def _read_small(
     count = torch.tensor(0, device="cpu")
     saved = {name: _match(reader, name, count) for name in optimizers.COUNTS}
     if "delayed" in options.recipe:
-        saved |= {name: x for name, x in reader.tensors.items() if name.endswith("_amax_history")}
+        saved |= {name: x for name, x in reader.tensors.items() if name.endswith(_HISTORY)}
     paths = [*transients_of(module), *(path for path, x in module.named_buffers() if x.is_meta)]
     saved |= {path: weights[path] for path in paths if path in weights}
     return {name: reader.read(each.name) for name, each in saved.items()}

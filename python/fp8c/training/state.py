@@ -11,12 +11,15 @@ from .._cache import Entry
 from .._native import DTYPES, runtime, to_dlpack
 from .._options import Options
 from .._progress import progress
-from .._ranks import Ranks
+from .._ranks import Ranks, process_rank
 from . import optimizers
 from .checksums import checksum
 from .interrupts import uninterrupted
 from .objective import Objective
 from .origin import Origin
+
+_FROZEN_CHANGED, _STALE = 1, 2
+"""Votes on what was written in the module. A process adds its rank to the second."""
 
 
 class State:
@@ -149,26 +152,37 @@ class State:
         ]
 
     def take_from_module(self, names: list[str]) -> None:
+        """All processes take part, each with its own `names`, and an error is one on all."""
         if self._latest is None:
             return
-        for name in names:
-            is_stale = self.is_ahead and name in self._holders and self._holders[name][1].trained
-            if is_stale and (name, checksum(self._tensor(name))) not in self._handed_out:
-                raise RuntimeError(
-                    f"'{name}' was changed in the module, where its value is older than the"
-                    " trainer's. Call update_module() first, and then make the change"
-                )
+        stale = next(filter(self._is_stale, names), None)
+        vote = _STALE + process_rank() if stale else not self._fixed.isdisjoint(names)
         with uninterrupted():
+            if (verdict := self._latest.maximum(vote)) >= _STALE:
+                change = (
+                    f"'{stale}' was changed in the module"
+                    if stale
+                    else f"a trained weight was changed in the module of process {verdict - _STALE}"
+                )
+                raise RuntimeError(
+                    f"{change}, where its value is older than the trainer's. Call update_module()"
+                    " first, and then make the change"
+                )
             for name in filter(self._holders.__contains__, names):
                 # With `weights=`, it would also write all the state that those files name.
                 alone = replace(self._options, weights=None)
                 self._holders[name][0].write_state(_weights.lend({name: self._tensor(name)}, alone))
             # Quantizing frozen weights takes all ranks.
-            if self._latest.maximum(not self._fixed.isdisjoint(names)):
+            if verdict == _FROZEN_CHANGED:
                 fixed = {name: self._tensor(name) for name in self._fixed}
                 self._latest.reload(_weights.lend(fixed | self.loaded(), self._options))
             for name in names:
                 self._watch(name)
+
+    def _is_stale(self, name: str) -> bool:
+        """Whether a write to it may rest on a value that steps have replaced."""
+        is_behind = self.is_ahead and name in self._holders and self._holders[name][1].trained
+        return is_behind and (name, checksum(self._tensor(name))) not in self._handed_out
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor: torch.Tensor = attrgetter(self._paths[name])(self._objective)
