@@ -6,14 +6,13 @@ Or count launches and bytes, without a GPU: python bench/gpu_passes.py BUILD_FOL
 
 import copy
 import json
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from gpu import Bench, require_decibels, run_bench
-from gpu_programs import Sizes
+from gpu_programs import Sizes, compile_source
 from torch import Tensor, nn
 from train_steps import to_torchao
 
@@ -99,14 +98,12 @@ def compile_passes(build: Path, programs: Path, target: str, sizes: Sizes) -> No
             model, inputs = problem.make(sizes)
         source = importer.import_module(model, (), inputs, importer.Options(gradients=True)).mlir
         folder = sizes.folder(programs, f"passes-{problem.name}")
-        folder.mkdir(parents=True, exist_ok=True)
-        command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", "--backward"]
-        command += [f"--recipe={problem.recipe}", f"--report={folder / 'report.json'}"]
-        command += [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
+        report = folder / "report.json"
+        flags = "--backward", f"--recipe={problem.recipe}", f"--report={report}"
         # The last program stays.
-        for title, flags in ("unfused", ["--no-fuse"]), ("fused", []):
-            subprocess.run(command + flags, input=source, text=True, check=True)
-            print(f"{sizes.name} {problem.name}, {title}: {count_work(folder / 'report.json')}")
+        for title, fusion in ("unfused", ["--no-fuse"]), ("fused", []):
+            compile_source(build, source, folder, target, *flags, *fusion)
+            print(f"{sizes.name} {problem.name}, {title}: {count_work(report)}")
 
 
 def count_work(report: Path) -> str:

@@ -112,6 +112,14 @@ FULL = Sizes("full", 4096, 14336, many_tokens=8192, few_tokens=16, cast_rows=327
 TINY = Sizes("tiny", 64, 128, many_tokens=48, few_tokens=16, cast_rows=64)
 
 
+def compile_source(build: Path, source: str, folder: Path, target: str, *flags: str) -> None:
+    """The folder also gets the kernels, which the simulator reads in a rehearsal."""
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", *flags]
+    command += [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
 def compile_programs(build: Path, programs: Path, target: str, sizes: Sizes) -> None:
     swiglu_mlir = runpy.run_path(str(ROOT / "examples" / "swiglu.py"))["swiglu_mlir"]
     jobs = [(cast.name, cast.mlir(sizes.cast_rows, sizes.hidden), "none") for cast in CASTS]
@@ -121,11 +129,7 @@ def compile_programs(build: Path, programs: Path, target: str, sizes: Sizes) -> 
         source = swiglu_mlir(tokens, sizes.dim, sizes.hidden, "bf16")
         jobs += [(f"{recipe}-{tokens}", source, recipe) for recipe in recipes]
     for name, source, recipe in jobs:
-        folder = sizes.folder(programs, name)
-        folder.mkdir(parents=True, exist_ok=True)
-        outputs = [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
-        command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", *outputs]
-        subprocess.run([*command, f"--recipe={recipe}"], input=source, text=True, check=True)
+        compile_source(build, source, sizes.folder(programs, name), target, f"--recipe={recipe}")
 
 
 if __name__ == "__main__":

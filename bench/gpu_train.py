@@ -4,14 +4,13 @@ Run it as: scripts/gpu-check --only train
 """
 
 import copy
-import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from gpu import Bench, run_bench
-from gpu_programs import Sizes
+from gpu_programs import Sizes, compile_source
 from torch import Tensor, nn
 from train_steps import LEARNING_RATE, NextToken, Regression, to_torchao, torch_step
 
@@ -61,10 +60,7 @@ def compile_steps(build: Path, programs: Path, target: str, sizes: Sizes) -> Non
         options = importer.Options(gradients=True, param_dtype=torch.bfloat16)
         source = importer.import_module(model, (), batch, options).mlir
         folder = sizes.folder(programs, f"train-{name}")
-        folder.mkdir(parents=True, exist_ok=True)
-        command = [str(build / "bin" / "fp8-compile"), "-", f"--target={target}", "--train=adamw"]
-        command += [f"--output={folder / 'model.fp8x'}", f"--dump-dir={folder}"]
-        subprocess.run(command, input=source, text=True, check=True)
+        compile_source(build, source, folder, target, "--train=adamw")
         print(f"compiled the {sizes.name} {name}'s step in {time.perf_counter() - start:.1f} s")
 
 

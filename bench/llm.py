@@ -13,7 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
@@ -25,6 +25,8 @@ SETTLE_SECONDS = 0.25
 """How long an idle process's OpenMP threads may go on spinning."""
 
 Prepare = Callable[[str], None]
+Part = Callable[[int], Iterator[Target]]
+"""It takes the number of rounds."""
 
 
 def new_process() -> ProcessPoolExecutor:
@@ -114,23 +116,23 @@ def python(_rounds: int) -> Iterator[Target]:
     yield "Python in a call, after the program", figure, "under 100 µs", cold < 100
 
 
-PARTS = {"generate": generate, "int8": int8, "prefill": prefill, "python": python}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=PARTS, help="run one part")
-    parser.add_argument("--rounds", type=int, default=7, help="timed calls of each contender")
+def run_parts(doc: str, title: str, parts: Mapping[str, Part], rounds_help: str) -> None:
+    """A bench's command line. Its processes share a cache that starts empty."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("--only", choices=parts, help="run one part")
+    parser.add_argument("--rounds", type=int, default=7, help=rounds_help)
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be positive")
 
     with tempfile.TemporaryDirectory() as cache:
         os.environ |= {"FP8C_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        parts = [PARTS[args.only]] if args.only else PARTS.values()
-        targets = [target for part in parts for target in part(args.rounds)]
-    print_verdicts(f"SmolLM2-135M, {llm_calls.RECIPE}", targets)
+        chosen = [parts[args.only]] if args.only else parts.values()
+        targets = [target for part in chosen for target in part(args.rounds)]
+    print_verdicts(title, targets)
 
+
+PARTS: dict[str, Part] = {"generate": generate, "int8": int8, "prefill": prefill, "python": python}
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, f"SmolLM2-135M, {llm_calls.RECIPE}", PARTS, "timed calls of each contender")

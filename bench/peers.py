@@ -6,32 +6,14 @@ python bench/peers.py PEER FOLDER THREADS
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from gpu_peers import Call, SwiGLU
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
-
-Call = Callable[[], Tensor]
-
-
-class SwiGLU(nn.Module):
-    def __init__(self, weights: dict[str, Tensor]) -> None:
-        super().__init__()
-        hidden, dim = weights["w1"].shape
-        self.w1 = nn.Linear(dim, hidden, bias=False, device="meta")
-        self.w2 = nn.Linear(dim, hidden, bias=False, device="meta")
-        self.out_proj = nn.Linear(hidden, dim, bias=False, device="meta")
-        # Cloning moves the weights from the file's mapping to aligned memory.
-        state = {f"{name}.weight": weight.clone() for name, weight in weights.items()}
-        self.load_state_dict(state, assign=True)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.out_proj(nn.functional.silu(self.w1(x)) * self.w2(x))
-        return y
+from train_steps import to_torchao
 
 
 def prepare(peer: str, model: nn.Module, x: Tensor) -> Call:
@@ -48,7 +30,7 @@ def prepare(peer: str, model: nn.Module, x: Tensor) -> Call:
             quantize_(model, Int8WeightOnlyConfig())
             model.compile()
         case "torchao float8":
-            convert_to_float8_training(model, config=Float8LinearConfig(emulate=True))
+            to_torchao(model, emulate=True)
             model.compile()
         case _:
             sys.exit(f"peers.py: unknown peer '{peer}'")
@@ -71,7 +53,10 @@ def main() -> None:
         sys.exit(__doc__)
     peer, folder, threads = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     torch.set_num_threads(threads)
-    model = SwiGLU(load_file(folder / "weights.safetensors"))
+    # Cloning moves tensors from the file's mapping to aligned memory.
+    weights = load_file(folder / "weights.safetensors")
+    model = SwiGLU({name: weight.clone() for name, weight in weights.items()})
+    del weights
     x = load_file(folder / "inputs.safetensors")["x"].clone()
     with torch.no_grad():
         print(median_seconds(prepare(peer, model, x)))

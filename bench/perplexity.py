@@ -5,7 +5,6 @@
 
 import argparse
 import copy
-import dataclasses
 import math
 import pydoc_data.topics
 import sys
@@ -15,8 +14,8 @@ from typing import Any
 
 import torch
 from tables import print_table
-from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 from tqdm import tqdm
+from train_steps import to_torchao
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fp8c
@@ -43,8 +42,7 @@ def cut_windows(ids: list[int], tokens: int) -> torch.Tensor:
 
 def with_torchao(model: torch.nn.Module, recipe: str) -> torch.nn.Module:
     """A copy in which every linear layer, the head included, follows the recipe."""
-    config = dataclasses.replace(Float8LinearConfig.from_recipe_name(recipe), emulate=True)
-    converted: torch.nn.Module = convert_to_float8_training(copy.deepcopy(model), config=config)
+    to_torchao(converted := copy.deepcopy(model), recipe, emulate=True)
     return converted
 
 

@@ -3,16 +3,13 @@
 .venv/bin/python bench/train.py [--rounds N] [--only block|llama]
 """
 
-import argparse
-import os
-import tempfile
 from collections.abc import Iterator
 
 import llm_calls
 import torch
-from llm import first_call, new_process, race, report, time_call
+from llm import first_call, new_process, race, report, run_parts, time_call
 from perplexity import MODEL, python_reference
-from tables import Target, print_verdicts
+from tables import Target
 from train_steps import LEARNING_RATE, NextToken, Regression, to_torchao, torch_step
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -75,21 +72,5 @@ def llama(rounds: int) -> Iterator[Target]:
 
 PARTS = {"block": block, "llama": llama}
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=PARTS, help="run one part")
-    parser.add_argument("--rounds", type=int, default=7, help="timed steps; the block takes 5 each")
-    args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be positive")
-
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ |= {"FP8C_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        parts = [PARTS[args.only]] if args.only else PARTS.values()
-        targets = [target for part in parts for target in part(args.rounds)]
-    print_verdicts("An AdamW step, tensorwise", targets)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, "An AdamW step, tensorwise", PARTS, "timed steps; the block takes 5 each")
