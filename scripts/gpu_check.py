@@ -170,6 +170,8 @@ def describe(gpus: Gpus) -> str:
 
 def main() -> None:
     start = time.monotonic()
+    # The commands have sessions of their own, so only our unwinding ends them.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default="gpu-check.txt", metavar="FILE")
     parser.add_argument("--only", choices=PARTS, help="give all the time to one part")
