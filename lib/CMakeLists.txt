@@ -51,9 +51,11 @@ fp8_add_library(fp8-autodiff
   Autodiff/MixPrecision.cpp
   Autodiff/Replay.cpp
   Autodiff/Rules.cpp
+  Autodiff/Scatter.cpp
   Autodiff/Structured.cpp
   Autodiff/Tape.cpp
   Autodiff/UpdateRules.cpp
+  Autodiff/Verdict.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-quantize
@@ -68,6 +70,7 @@ fp8_add_library(fp8-parallel
   Parallel/CastBeforeGather.cpp
   Parallel/ChooseWires.cpp
   Parallel/DeclareMesh.cpp
+  Parallel/DeferredSums.cpp
   Parallel/FormReduceScatters.cpp
   Parallel/LayerShardings.cpp
   Parallel/Layout.cpp
@@ -79,12 +82,14 @@ fp8_add_library(fp8-parallel
   Parallel/Reshard.cpp
   Parallel/ShardWeights.cpp
   Parallel/SplitBackward.cpp
+  Parallel/StateShardings.cpp
   Parallel/Styles.cpp
   Parallel/Timetable.cpp
   Parallel/UnrollMicrobatches.cpp
   LIBRARIES fp8-dialect)
 
 fp8_add_library(fp8-fusion
+  Fusion/Buffers.cpp
   Fusion/CarryMaxima.cpp
   Fusion/ChooseInlined.cpp
   Fusion/ChooseRows.cpp
@@ -165,6 +170,10 @@ fp8_add_library(fp8-pipelines
   Pipelines/ReportForecast.cpp
   Pipelines/RunStages.cpp
   Pipelines/Serialize.cpp
+  Pipelines/SerializeFile.cpp
   Pipelines/SerializeSteps.cpp
+  Pipelines/StackGuard.cpp
+  Pipelines/TensorTable.cpp
+  Pipelines/WriteFiles.cpp
   LIBRARIES fp8-raise fp8-stages fp8-autodiff fp8-quantize fp8-parallel fp8-fusion
             fp8-schedule fp8-codegen)

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace mlir::fp8 {
 
@@ -45,6 +46,9 @@ struct CompileOptions {
   /// Negative bytes, or 0 pieces: as the compiler sees fit.
   int64_t overlapMemory = -1, overlapPieces = 0;
 };
+
+/// The names that `CompileOptions::recipe` may hold.
+std::vector<std::string> getRecipeNames();
 
 /// Returns false after printing errors; no output file is then written.
 bool compileFile(const CompileOptions &options);

@@ -12,11 +12,6 @@
 
 namespace mlir::fp8 {
 
-Real Real::like(double number) const {
-  return {b, arith::ConstantOp::create(
-                 *b, b->getFloatAttr(value.getType(), number))};
-}
-
 bool passesGradient(Operation *op) {
   return op->getNumResults() == 1 &&
          isa<FloatType>(op->getResult(0).getType()) &&

@@ -1,15 +1,11 @@
 //===- Rules.cpp - The gradients of layers and of data movement -----------===//
 
 #include "Autodiff/Tape.h"
+#include "Dialect/Idioms.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
 namespace {
-
-Value createZerosLike(LocBuilder &b, Value tensor) {
-  return createFill(b, getShape(tensor),
-                    b.getZeroAttr(getElementTypeOrSelf(tensor)));
-}
 
 /// The sum over all dimensions but the last, in f32.
 Value sumTokens(LocBuilder &b, Value tensor) {
@@ -76,7 +72,7 @@ LogicalResult differentiate(OverwriteOp op, Value g, Tape &tape) {
   if (tape.needsGradient(op.getInput()))
     tape.addGradient(op.getInput(),
                      OverwriteOp::create(b, g.getType(), g,
-                                         createZerosLike(b, update),
+                                         createZeros(b, getTensorType(update)),
                                          op.getDim(), position));
   if (!tape.needsGradient(update))
     return success();
@@ -86,9 +82,7 @@ LogicalResult differentiate(OverwriteOp op, Value g, Tape &tape) {
     Value start = arith::IndexCastOp::create(b, b.getIndexType(), in[0]);
     start = arith::MaxSIOp::create(b, start, createIndex(b, 0));
     start = arith::MinSIOp::create(b, start, createIndex(b, latest));
-    SmallVector<Value> indices;
-    for (unsigned loop : llvm::seq(rank))
-      indices.push_back(linalg::IndexOp::create(b, loop));
+    SmallVector<Value> indices = createIndices(b, rank);
     indices[dim] = arith::AddIOp::create(b, indices[dim], start);
     return tensor::ExtractOp::create(b, g, indices);
   };
@@ -211,7 +205,8 @@ struct GradientModel
     // A sum of nothing is still a gradient, as in PyTorch.
     for (Value operand : op->getOperands())
       if (tape.needsGradient(operand))
-        tape.addGradient(operand, createZerosLike(tape.getBuilder(), operand));
+        tape.addGradient(
+            operand, createZeros(tape.getBuilder(), getTensorType(operand)));
     return success();
   }
 };

@@ -7,14 +7,12 @@
 //   y[i, j] = x[i, j] * w[j]     dx[i, j] = g[i, j] * w[j]
 //                                dw[j]    = sum over i of g[i, j] * x[i, j]
 //
-// Where a tensor is indexed by more than bare loops, the terms are written out
-// with their positions, and fp8.embedding_grad adds them up.
+// A tensor that is indexed by more than bare loops is left to Scatter.cpp.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Autodiff/Replay.h"
+#include "Autodiff/Scatter.h"
 #include "fp8/Dialect/Analysis.h"
-#include "mlir/Dialect/Affine/Utils.h"
 
 namespace mlir::fp8 {
 namespace {
@@ -211,94 +209,15 @@ private:
       return createReshape(b, body.finish(term.value, *loops),
                            getShape(tensor));
     }
-    return scatter(tensor, element, /*numWhole=*/0, [&](Replay &body) {
-      LocBuilder &inner = body.getBuilder();
-      SmallVector<Value> loops;
-      for (unsigned loop : llvm::seq(op.getNumLoops()))
-        loops.push_back(linalg::IndexOp::create(inner, loop));
-      return SmallVector<Value>(
-          *affine::expandAffineMap(inner, inner.getLoc(), map, loops));
+    return scatterToOperand(operand, tape, wide, [&](Replay &body) {
+      return derive(element, body);
     });
-  }
-
-  bool variesWith(Value scalar, unsigned loop, DenseSet<Value> &seen) {
-    if (scalar.getParentBlock() != op.getBlock() || !seen.insert(scalar).second)
-      return false;
-    if (auto argument = dyn_cast<BlockArgument>(scalar))
-      return op.getMatchingIndexingMap(op.getMatchingOpOperand(argument))
-          .isFunctionOfDim(loop);
-    if (auto index = scalar.getDefiningOp<linalg::IndexOp>())
-      return index.getDim() == loop;
-    return llvm::any_of(scalar.getDefiningOp()->getOperands(),
-                        [&](Value in) { return variesWith(in, loop, seen); });
-  }
-
-  /// How many of its tensor's last dimensions the last loops read whole.
-  unsigned countWholeDims(tensor::ExtractOp extract) {
-    ValueRange indices = extract.getIndices();
-    ArrayRef<int64_t> shape = getShape(extract.getTensor());
-    SmallVector<int64_t> extents = op.getStaticLoopRanges();
-    for (; !indices.empty() && !extents.empty(); extents.pop_back()) {
-      Value last = indices.back();
-      while (auto convert = last.getDefiningOp<arith::IndexCastOp>())
-        last = convert.getIn();
-      auto loop = last.getDefiningOp<linalg::IndexOp>();
-      DenseSet<Value> seen;
-      if (!loop || loop.getDim() != extents.size() - 1 ||
-          extents.back() != shape[indices.size() - 1] ||
-          llvm::any_of(indices.drop_back(), [&](Value index) {
-            return variesWith(index, loop.getDim(), seen);
-          }))
-        break;
-      indices = indices.drop_back();
-    }
-    return shape.size() - indices.size();
   }
 
   Value deriveExtract(tensor::ExtractOp extract) {
-    unsigned numWhole = countWholeDims(extract);
-    return scatter(extract.getTensor(), extract, numWhole, [&](Replay &body) {
-      SmallVector<Value> indices;
-      for (Value index : extract.getIndices().drop_back(numWhole))
-        indices.push_back(body.replay(index));
-      return indices;
+    return scatterToExtracted(extract, tape, wide, [&](Replay &body) {
+      return derive(extract, body);
     });
-  }
-
-  /// Adds each iteration's gradient of `element` at the place that it was read
-  /// from, with indices clamped as they were then. The last `numWhole`
-  /// dimensions need no index, and make up a row.
-  Value scatter(Value tensor, Value element, unsigned numWhole,
-                function_ref<SmallVector<Value>(Replay &)> getIndices) {
-    ArrayRef<int64_t> shape = getShape(tensor);
-    if (getNumElements(tensor) == 0)
-      return createFill(b, shape, b.getZeroAttr(wide));
-    auto loops = llvm::to_vector(llvm::seq(op.getNumLoops()));
-    Replay terms(op, tape), places(op, tape, loops.size() - numWhole);
-    Value rows = terms.finish(derive(element, terms).to(wide).value, loops);
-
-    LocBuilder &inner = places.getBuilder();
-    Value place = createIndex(inner, 0);
-    for (auto [index, extent] : llvm::zip(getIndices(places), shape)) {
-      Value safe =
-          arith::MinUIOp::create(inner, index, createIndex(inner, extent - 1));
-      place = arith::AddIOp::create(
-          inner,
-          arith::MulIOp::create(inner, place, createIndex(inner, extent)),
-          safe);
-    }
-    Value ids = places.finish(
-        arith::IndexCastOp::create(inner, inner.getI64Type(), place),
-        ArrayRef(loops).drop_back(numWhole));
-
-    int64_t columns = ShapedType::getNumElements(shape.take_back(numWhole));
-    SmallVector<int64_t> rowShape(getShape(ids));
-    rowShape.push_back(columns);
-    auto type = RankedTensorType::get(
-        {getNumElements(tensor) / columns, columns}, wide);
-    Value table = EmbeddingGradOp::create(
-        b, type, /*layer=*/"", createReshape(b, rows, rowShape), ids);
-    return createReshape(b, table, shape);
   }
 
   linalg::LinalgOp op;

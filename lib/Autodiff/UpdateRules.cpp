@@ -1,40 +1,20 @@
 //===- UpdateRules.cpp - PyTorch's SGD, Adam and AdamW --------------------===//
 
 #include "Autodiff/UpdateRules.h"
+#include "Autodiff/Real.h"
 
 namespace mlir::fp8 {
 namespace {
 
-/// A scalar, with arithmetic that emits ops.
-struct Number {
-  LocBuilder *b;
-  Value value;
+Real complement(Real share) { return share.like(1) - share; }
 
-  operator Value() const { return value; }
-  Number constant(double number) const {
-    return {b, arith::ConstantOp::create(
-                   *b, b->getFloatAttr(value.getType(), number))};
-  }
-  template <typename Op, typename... Others>
-  Number apply(Others... others) const {
-    return {b, Op::create(*b, value, others.value...)};
-  }
-  Number operator+(Number rhs) const { return apply<arith::AddFOp>(rhs); }
-  Number operator-(Number rhs) const { return apply<arith::SubFOp>(rhs); }
-  Number operator*(Number rhs) const { return apply<arith::MulFOp>(rhs); }
-  Number operator/(Number rhs) const { return apply<arith::DivFOp>(rhs); }
-  Number complement() const { return constant(1) - *this; }
-  Number ifZero(Number then, Number otherwise) const {
-    Value isZero = arith::CmpFOp::create(*b, arith::CmpFPredicate::OEQ, value,
-                                         constant(0));
-    return {b,
-            arith::SelectOp::create(*b, isZero, then.value, otherwise.value)};
-  }
-};
+Real ifZero(Real tested, Real then, Real otherwise) {
+  return otherwise.unless(tested.equals(0), then);
+}
 
 template <size_t Count>
-std::array<Number, Count> unpack(LocBuilder &b, ValueRange values) {
-  std::array<Number, Count> numbers;
+std::array<Real, Count> unpack(LocBuilder &b, ValueRange values) {
+  std::array<Real, Count> numbers;
   for (auto [number, value] : llvm::zip(numbers, values))
     number = {&b, value};
   return numbers;
@@ -48,7 +28,7 @@ SmallVector<Value> updateSgd(LocBuilder &b, ValueRange factors,
                              ValueRange element) {
   auto [rate, decay] = unpack<2>(b, factors);
   auto [gradient, weight] = unpack<2>(b, element);
-  Number decayed = gradient + decay * weight;
+  Real decayed = gradient + decay * weight;
   return {weight - rate * decayed};
 }
 
@@ -57,9 +37,9 @@ SmallVector<Value> updateSgd(LocBuilder &b, ValueRange factors,
 SmallVector<Value> deriveMomentum(LocBuilder &b, ValueRange settings,
                                   ValueRange step) {
   auto [rate, decay, momentum, dampening, nesterov] = unpack<5>(b, settings);
-  Number memory = Number{&b, step.front()}.complement().ifZero(
-      momentum.constant(0), momentum);
-  Number gain = memory.ifZero(memory.constant(1), dampening.complement());
+  Real memory =
+      ifZero(complement(Real{&b, step.front()}), momentum.like(0), momentum);
+  Real gain = ifZero(memory, memory.like(1), complement(dampening));
   return {rate, decay, memory, gain, momentum, nesterov};
 }
 
@@ -67,11 +47,11 @@ SmallVector<Value> updateMomentum(LocBuilder &b, ValueRange factors,
                                   ValueRange element) {
   auto [rate, decay, memory, gain, momentum, nesterov] = unpack<6>(b, factors);
   auto [gradient, weight, buffer] = unpack<3>(b, element);
-  Number decayed = gradient + decay * weight;
-  Number kept = memory * buffer;
-  Number next = kept + gain * decayed;
-  return {weight - rate * nesterov.ifZero(next, decayed + momentum * next),
-          momentum.ifZero(buffer, next)};
+  Real decayed = gradient + decay * weight;
+  Real kept = memory * buffer;
+  Real next = kept + gain * decayed;
+  return {weight - rate * ifZero(nesterov, next, decayed + momentum * next),
+          ifZero(momentum, buffer, next)};
 }
 
 /// AdamW shrinks the weight, where Adam adds it to the gradient.
@@ -79,14 +59,14 @@ template <bool IsDecoupled>
 SmallVector<Value> deriveAdam(LocBuilder &b, ValueRange settings,
                               ValueRange step) {
   auto [rate, decay, beta1, beta2, epsilon] = unpack<5>(b, settings);
-  auto getCorrection = [&](Number beta) {
-    return beta.apply<math::PowFOp>(Number{&b, step.front()}).complement();
+  auto getCorrection = [&](Real beta) {
+    return complement(beta.apply<math::PowFOp>(Real{&b, step.front()}));
   };
   return {rate / getCorrection(beta1),
-          IsDecoupled ? (rate * decay).complement() : decay,
-          beta1.complement(),
+          IsDecoupled ? complement(rate * decay) : decay,
+          complement(beta1),
           beta2,
-          beta2.complement(),
+          complement(beta2),
           getCorrection(beta2).template apply<math::RsqrtOp>(),
           epsilon};
 }
@@ -104,7 +84,7 @@ SmallVector<Value> updateAdam(LocBuilder &b, ValueRange factors,
   mean = mean + gain1 * (gradient - mean);
   square = beta2 * square;
   square = square + gain2 * gradient * gradient;
-  Number spread = square.template apply<math::SqrtOp>() * unbias + epsilon;
+  Real spread = square.template apply<math::SqrtOp>() * unbias + epsilon;
   return {weight - rate * mean / spread, mean, square};
 }
 

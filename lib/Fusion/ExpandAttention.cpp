@@ -1,5 +1,6 @@
 //===- ExpandAttention.cpp - Attention as two products and a softmax ------===//
 
+#include "Dialect/Idioms.h"
 #include "Fusion/CudnnAttention.h"
 #include "Fusion/PlainAttention.h"
 #include "fp8/Dialect/Program.h"
@@ -11,11 +12,6 @@ namespace mlir::fp8 {
 
 namespace {
 
-Value createZerosLike(LocBuilder &b, Value tensor) {
-  return createFill(b, getShape(tensor),
-                    b.getZeroAttr(getElementTypeOrSelf(tensor)));
-}
-
 /// Only cuDNN's gradient reads them.
 AttentionOp dropLogSums(AttentionOp op) {
   if (!op.getLogSums())
@@ -24,8 +20,8 @@ AttentionOp dropLogSums(AttentionOp op) {
   auto bare = AttentionOp::create(b, op.getResult().getType(),
                                   op->getOperands(), op.getProperties(),
                                   llvm::to_vector(op->getDiscardableAttrs()));
-  op->replaceAllUsesWith(
-      ValueRange{bare.getResult(), createZerosLike(b, op.getLogSums())});
+  op->replaceAllUsesWith(ValueRange{
+      bare.getResult(), createZeros(b, getTensorType(op.getLogSums()))});
   op.erase();
   return bare;
 }
@@ -37,7 +33,7 @@ SmallVector<Value> expandGradients(AttentionGradOp op) {
   // A rank without heads or rows still has a term in the sums that ranks share.
   LocBuilder b(op.getLoc(), op);
   return llvm::map_to_vector(op->getResults(), [&](Value result) {
-    return createZerosLike(b, result);
+    return createZeros(b, getTensorType(result));
   });
 }
 

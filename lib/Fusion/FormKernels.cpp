@@ -1,5 +1,6 @@
 //===- FormKernels.cpp - Replaces generics by launches of kernels ---------===//
 
+#include "Fusion/Buffers.h"
 #include "Fusion/InPlace.h"
 #include "Fusion/KernelBuilder.h"
 #include "fp8/Dialect/Options.h"
@@ -96,16 +97,11 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
             stored.contains(result))
           outputs.push_back(result);
       }
-  auto tensors = llvm::to_vector(llvm::concat<const Value>(inputs, outputs));
-  auto types = llvm::map_to_vector(tensors, [](Value tensor) -> Type {
-    return getBufferType(getTensorType(tensor));
-  });
-
+  auto tensors =
+      llvm::to_vector_of<Value>(llvm::concat<const Value>(inputs, outputs));
   Operation *last = fusions.back().place;
   LocBuilder b(last->getLoc(), last->getContext());
-  OwningOpRef<func::FuncOp> kernel =
-      func::FuncOp::create(b, "kernel", b.getFunctionType(types, {}));
-  b.setInsertionPointToStart(kernel->addEntryBlock());
+  OwningOpRef<func::FuncOp> kernel = enterKernel(b, tensors);
   DenseMap<Value, Value> buffers;
   for (auto [tensor, buffer] : llvm::zip(tensors, kernel->getArguments()))
     buffers[tensor] = buffer;
@@ -113,7 +109,6 @@ createLaunch(ArrayRef<Fusion> fusions, const FusionPlan &plan,
     buffers.insert({state, buffers.lookup(next)});
   for (const Fusion &fusion : fusions)
     emitFusion(b, fusion, plan.inlined, buffers);
-  func::ReturnOp::create(b);
 
   b.setInsertionPoint(last);
   return {LaunchOp::create(b, ValueRange(outputs).getTypes(),

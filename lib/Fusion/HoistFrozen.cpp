@@ -2,7 +2,6 @@
 
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
-#include "llvm/ADT/SetOperations.h"
 
 namespace mlir::fp8 {
 
@@ -155,14 +154,10 @@ DenseMap<Operation *, DenseSet<Value>> findHoistable(ModuleOp module) {
   for (auto func : module.getOps<func::FuncOp>()) {
     if (llvm::all_equal(getPeers(func)))
       continue;
-    DenseSet<Value> staying;
-    for (Operation &op : func.front())
-      if (isa<CollectiveOpInterface>(op) ||
-          llvm::any_of(getAllOperands(&op), [&](Value operand) {
-            return staying.contains(operand);
-          }))
-        staying.insert_range(op.getResults());
-    llvm::set_subtract(frozen[func], staying);
+    for (Operation *op :
+         findDependents(func, llvm::IsaPred<CollectiveOpInterface>))
+      for (Value result : op->getResults())
+        frozen[func].erase(result);
   }
   return frozen;
 }

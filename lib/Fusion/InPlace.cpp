@@ -1,7 +1,7 @@
 //===- InPlace.cpp - Kernels that store at computed positions -------------===//
 
 #include "Fusion/InPlace.h"
-#include "fp8/Dialect/Builders.h"
+#include "Fusion/Buffers.h"
 #include "fp8/Passes.h"
 
 namespace mlir::fp8 {
@@ -12,17 +12,6 @@ static Value enterLoop(LocBuilder &b, int64_t extent) {
   b.createBlock(&loop.getRegion(), {}, b.getIndexType(), b.getLoc());
   b.setInsertionPoint(YieldOp::create(b, ValueRange()));
   return loop.getIndex();
-}
-
-/// Leaves `b` in the kernel's body.
-static func::FuncOp enterKernel(LocBuilder &b, ArrayRef<Value> tensors) {
-  auto types = llvm::map_to_vector(tensors, [](Value tensor) -> Type {
-    return getBufferType(getTensorType(tensor));
-  });
-  auto kernel = func::FuncOp::create(b, "kernel", b.getFunctionType(types, {}));
-  b.setInsertionPointToStart(kernel.addEntryBlock());
-  b.setInsertionPoint(func::ReturnOp::create(b));
-  return kernel;
 }
 
 OwningOpRef<func::FuncOp> createOverwriteKernel(OverwriteOp op) {

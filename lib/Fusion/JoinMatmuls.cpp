@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Trained.h"
 #include "Fusion/Matmuls.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
@@ -129,16 +130,17 @@ struct JoinMatmuls : impl::JoinMatmulsBase<JoinMatmuls> {
   using JoinMatmulsBase::JoinMatmulsBase;
 
   void runOnOperation() override {
+    FailureOr<Target> parsed =
+        Target::parse(target, UnknownLoc::get(&getContext()));
+    if (failed(parsed))
+      return signalPassFailure();
     // Another entry, or a sibling program that trains, may read a weight alone.
     ModuleOp module = getOperation();
     for (auto func : module.getOps<func::FuncOp>())
-      if (getEntryName(func) != "main" ||
-          llvm::any_of(getPorts(func), [](const Port &port) {
-            return port.isWeight && port.role != Role::Param;
-          }))
+      if (getEntryName(func) != "main" || holdsTrainedWeights(func))
         return;
     for (auto func : module.getOps<func::FuncOp>())
-      joinMatmuls(func, target != "cpu");
+      joinMatmuls(func, parsed->isGpu());
   }
 };
 

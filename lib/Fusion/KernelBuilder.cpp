@@ -7,19 +7,13 @@
 //===----------------------------------------------------------------------===//
 
 #include "Fusion/KernelBuilder.h"
+#include "Fusion/Buffers.h"
 #include "fp8/Passes.h"
 #include "mlir/Dialect/Affine/Utils.h"
 #include "llvm/ADT/ScopedHashTable.h"
 
 namespace mlir::fp8 {
 namespace {
-
-/// Whether `index` is that of a loop of at most `extent` iterations.
-bool isLoopWithin(Value index, int64_t extent) {
-  auto loop = index.getDefiningOp<linalg::IndexOp>();
-  return loop && cast<linalg::LinalgOp>(loop->getParentOp())
-                         .getStaticLoopRanges()[loop.getDim()] <= extent;
-}
 
 class KernelBuilder {
 public:
@@ -141,11 +135,7 @@ private:
       Value buffer = buffers.lookup(result);
       if (!buffer)
         continue;
-      Value stored = value;
-      if (value.getType().isIndex())
-        stored = arith::IndexCastOp::create(b, b.getI64Type(), value);
-      else if (value.getType().isInteger(1))
-        stored = arith::ExtUIOp::create(b, b.getI8Type(), value);
+      Value stored = toBufferElement(b, value);
       markRowGroup(memref::StoreOp::create(b, stored, buffer,
                                            space.emit(b, offset, variables)),
                    offset);
@@ -156,13 +146,7 @@ private:
     auto op = memref::LoadOp::create(b, buffers.lookup(tensor), position);
     if (offset)
       markRowGroup(op, offset);
-    Type type = getElementTypeOrSelf(tensor);
-    if (type.isIndex())
-      return arith::IndexCastOp::create(b, type, op);
-    if (type.isInteger(1))
-      return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, op,
-                                   arith::ConstantIntOp::create(b, 0, 8));
-    return op;
+    return fromBufferElement(b, op, getElementTypeOrSelf(tensor));
   }
 
   void markRowGroup(Operation *access, AffineExpr offset) {
@@ -270,21 +254,10 @@ private:
     return mapping.lookup(value);
   }
 
-  /// An index that comes from data is clamped, so no input reads out of bounds.
   Value emitExtract(tensor::ExtractOp op, ValueRange indices) {
     if (getNumElements(op.getTensor()) == 0)
       return arith::ConstantOp::create(b, b.getZeroAttr(op.getType()));
-    Value position = createIndex(b, 0);
-    for (auto [source, index, extent] :
-         llvm::zip(op.getIndices(), indices, getShape(op.getTensor()))) {
-      Value safe = index;
-      if (!op->hasAttr(attr::kInBounds) && !isLoopWithin(source, extent))
-        safe = arith::MinUIOp::create(b, index, createIndex(b, extent - 1));
-      position = b.createOrFold<arith::AddIOp>(
-          safe,
-          b.createOrFold<arith::MulIOp>(position, createIndex(b, extent)));
-    }
-    return load(stripViews(op.getTensor()), position);
+    return load(stripViews(op.getTensor()), emitPosition(b, op, indices));
   }
 
   LocBuilder &b;

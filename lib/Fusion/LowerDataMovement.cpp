@@ -1,16 +1,11 @@
 //===- LowerDataMovement.cpp - Reshapes, slices, pads, concatenations -----===//
 
+#include "Dialect/Idioms.h"
 #include "Fusion/Lowerings.h"
 #include "fp8/Dialect/Program.h"
 
 namespace mlir::fp8 {
 namespace {
-
-SmallVector<Value> createIndices(LocBuilder &b, Value tensor) {
-  return llvm::map_to_vector(
-      llvm::seq(getShape(tensor).size()),
-      [&](size_t dim) -> Value { return linalg::IndexOp::create(b, dim); });
-}
 
 Value extractInBounds(LocBuilder &b, Value tensor, ValueRange indices) {
   auto extract = tensor::ExtractOp::create(b, tensor, indices);
@@ -24,7 +19,7 @@ Value overlay(LocBuilder &b, Value part, ArrayRef<int64_t> offsets,
               ArrayRef<int64_t> shape, Value elsewhere) {
   if (getNumElements(part) == 0)
     return elsewhere;
-  SmallVector<Value> indices = createIndices(b, part);
+  SmallVector<Value> indices = createIndices(b, shape.size());
   Value isInside = arith::ConstantIntOp::create(b, 1, 1);
   for (auto [index, offset, extent, whole] :
        llvm::zip(indices, offsets, getShape(part), shape)) {
@@ -133,7 +128,7 @@ Value lowerAllSlice(LocBuilder &b, AllSliceOp op) {
         Value offset = arith::MulIOp::create(
             b, arith::IndexCastOp::create(b, b.getIndexType(), in[0]),
             createIndex(b, op.getChunk()));
-        SmallVector<Value> indices = createIndices(b, op);
+        SmallVector<Value> indices = createIndices(b, getShape(op).size());
         indices[op.getDim()] =
             arith::AddIOp::create(b, indices[op.getDim()], offset);
         return extractInBounds(b, op.getInput(), indices);

@@ -1,5 +1,6 @@
 //===- LowerToGeneric.cpp - Leaves only generics, views and steps ---------===//
 
+#include "Dialect/Idioms.h"
 #include "Fusion/Lowerings.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
@@ -15,10 +16,6 @@ namespace {
 
 bool isEmptyTensor(Value value) {
   return isa<RankedTensorType>(value.getType()) && getNumElements(value) == 0;
-}
-
-Value createZeros(LocBuilder &b, RankedTensorType type) {
-  return createFill(b, type.getShape(), b.getZeroAttr(type.getElementType()));
 }
 
 /// No kernel or matmul is left with an extent of 0. Collectives stay, since

@@ -1,6 +1,7 @@
 //===- Matmuls.cpp - Operands as matrices, and layouts of their scales ----===//
 
 #include "Fusion/Matmuls.h"
+#include "Dialect/Idioms.h"
 #include "fp8/Dialect/Program.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -12,17 +13,6 @@ namespace {
 Scaled withBlock(Scaled operand, ArrayRef<int64_t> block) {
   operand.block = DenseI64ArrayAttr::get(operand.data.getContext(), block);
   return operand;
-}
-
-/// `operand` with -1 wherever one block spans a dimension.
-Scaled markWholeDims(const Scaled &operand) {
-  if (!operand.scales)
-    return operand;
-  SmallVector<int64_t> block(operand.block.asArrayRef());
-  for (auto [extent, count] : llvm::zip(block, getShape(operand.scales)))
-    if (count == 1)
-      extent = kWholeDim;
-  return withBlock(operand, block);
 }
 
 /// `operand` with a scale for each element along `dims`.

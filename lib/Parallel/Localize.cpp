@@ -1,6 +1,7 @@
 //===- Localize.cpp - Fits one op to a rank's shards ----------------------===//
 
 #include "Parallel/Localize.h"
+#include "Dialect/Idioms.h"
 #include "Parallel/Layout.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -16,17 +17,6 @@ Value createAxisIndex(LocBuilder &b, StringAttr axis) {
 Access accessAxisIndex(LocBuilder &b, StringAttr axis, Value like) {
   return {createAxisIndex(b, axis),
           AffineMap::get(getShape(like).size(), 0, b.getContext())};
-}
-
-/// A rank with one block has one scale for it, even if its part is empty.
-DenseI64ArrayAttr localizeBlock(const Scaled &scaled) {
-  if (!scaled.scales)
-    return {};
-  SmallVector<int64_t> block(scaled.block.asArrayRef());
-  for (auto [extent, count] : llvm::zip(block, getShape(scaled.scales)))
-    if (count == 1)
-      extent = kWholeDim;
-  return DenseI64ArrayAttr::get(scaled.data.getContext(), block);
 }
 
 /// Along a split dimension, a slice takes all of the shard or one of its parts.
@@ -130,14 +120,14 @@ SmallVector<Value> localizeOp(Operation *whole, Operation *local) {
   TypeSwitch<Operation *>(local)
       .Case([](AmaxOp amax) {
         amax.setBlockAttr(
-            localizeBlock({amax.getInput(), amax, amax.getBlockAttr()}));
+            markWholeDims({amax.getInput(), amax, amax.getBlockAttr()}).block);
       })
       .Case<CastOp, DequantizeOp>([](auto convert) {
-        convert.setBlockAttr(localizeBlock(convert.getScaled()));
+        convert.setBlockAttr(markWholeDims(convert.getScaled()).block);
       })
       .Case([](ScaledMatmulOp matmul) {
-        matmul.setLhsBlockAttr(localizeBlock(matmul.getScaledLhs()));
-        matmul.setRhsBlockAttr(localizeBlock(matmul.getScaledRhs()));
+        matmul.setLhsBlockAttr(markWholeDims(matmul.getScaledLhs()).block);
+        matmul.setRhsBlockAttr(markWholeDims(matmul.getScaledRhs()).block);
       })
       .Case([](tensor::ExpandShapeOp expand) {
         expand.getOutputShapeMutable().clear();

@@ -9,8 +9,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Parallel/DeferredSums.h"
 #include "Parallel/LayerShardings.h"
 #include "Parallel/Layout.h"
+#include "Parallel/StateShardings.h"
 #include "Parallel/Styles.h"
 #include "fp8/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -24,23 +26,6 @@ namespace {
 
 bool isTensor(Value value) { return isa<RankedTensorType>(value.getType()); }
 
-/// Whether `op` only converts a term of a weight's gradient. Each rank may do
-/// that to its own partial sum, so that all terms meet in one reduce-scatter.
-bool roundsGradient(Operation *op) {
-  auto structured = dyn_cast<linalg::LinalgOp>(op);
-  if (!structured || structured.getNumReductionLoops() > 0 ||
-      !llvm::all_of(
-          *structured.getBlock(),
-          llvm::IsaPred<arith::ExtFOp, arith::TruncFOp, linalg::YieldOp>) ||
-      !op->hasOneUse())
-    return false;
-  for (op = *op->user_begin(); !isa<GradientOp>(op); op = *op->user_begin())
-    if (std::optional<ShardingRule> rule = getShardingRule(op);
-        !rule || !rule->isLinear || !op->hasOneUse())
-      return roundsGradient(op);
-  return true;
-}
-
 /// Whether `to` only adds splits to `from`.
 bool isSlicing(ShardingAttr from, ShardingAttr to) {
   return from.getPartialAxes().empty() && to.getPartialAxes().empty() &&
@@ -52,8 +37,7 @@ bool isSlicing(ShardingAttr from, ShardingAttr to) {
 
 class Propagator {
 public:
-  /// `states` holds the shardings that all functions give their state.
-  Propagator(func::FuncOp func, llvm::StringMap<ShardingAttr> &states)
+  Propagator(func::FuncOp func, StateShardings &states)
       : func(func), states(states), mesh(Mesh::of(func)) {}
 
   LogicalResult run() {
@@ -66,8 +50,7 @@ public:
         return failure();
     }
     for (BlockArgument argument : func.getArguments())
-      if (ShardingAttr stated =
-              getStated(getArgumentPort(func, argument.getArgNumber())))
+      if (ShardingAttr stated = getStated(getArgumentPort(argument)))
         assign(argument, stated);
 
     for (Operation &op :
@@ -106,7 +89,7 @@ private:
 
   void assign(BlockArgument argument, ShardingAttr sharding) {
     shardings[argument] = sharding;
-    Port port = getArgumentPort(func, argument.getArgNumber());
+    Port port = getArgumentPort(argument);
     // Left unmarked, a whole argument still waits for its users next time.
     if (port.sharding || !sharding.getSplits().empty())
       func.setArgAttr(argument.getArgNumber(), attr::kSharding, sharding);
@@ -193,28 +176,6 @@ private:
                 ArrayAttr::get(op.getContext(), shardings[op]));
   }
 
-  /// The axes over which a linear op can put off summing its operands, which it
-  /// must then take as they are.
-  ArrayRef<StringAttr> findDeferredSum(Operation *op,
-                                       const Layout &layout) const {
-    SmallVector<ArrayRef<StringAttr>> axes;
-    for (OpOperand &operand : op->getOpOperands()) {
-      if (!isRead(operand))
-        continue;
-      ShardingAttr sharding = lookup(operand.get());
-      if (!sharding || sharding.getCombiner() != Combiner::Sum ||
-          !operand.get().hasOneUse() ||
-          getNumElements(operand.get()) != getNumElements(op->getResult(0)) ||
-          sharding.withoutPartial() !=
-              layout.getOperandSharding(op->getContext(),
-                                        operand.getOperandNumber()))
-        return {};
-      axes.push_back(sharding.getPartialAxes());
-    }
-    return !axes.empty() && llvm::all_equal(axes) ? axes.front()
-                                                  : ArrayRef<StringAttr>();
-  }
-
   void adoptOperands(Operation *op, const ShardingRule &rule, Layout &layout) {
     auto known = llvm::filter_to_vector(
         llvm::seq(op->getNumOperands()),
@@ -243,9 +204,8 @@ private:
     if (wanted)
       layout.adopt(rule.results[resultIndex], wanted);
     adoptOperands(op, rule, layout);
-    ArrayRef<StringAttr> deferred;
-    if (rule.isLinear || roundsGradient(op))
-      deferred = findDeferredSum(op, layout);
+    ArrayRef<StringAttr> deferred =
+        findDeferredSum(op, rule, layout, shardings);
     auto defer = [&](ShardingAttr sharding) {
       return deferred.empty()
                  ? sharding
@@ -314,7 +274,7 @@ private:
   }
 
   func::FuncOp func;
-  llvm::StringMap<ShardingAttr> &states;
+  StateShardings &states;
   Mesh mesh;
   LayerShardings layers;
   DenseMap<Value, ShardingAttr> shardings;
@@ -323,32 +283,13 @@ private:
   DenseMap<std::pair<Value, Attribute>, Value> slices;
 };
 
-/// A sharding that any function states for some state holds in all.
-LogicalResult collectStatedStates(ModuleOp module,
-                                  llvm::StringMap<ShardingAttr> &states) {
-  Mesh mesh = Mesh::of(module);
-  for (auto func : module.getOps<func::FuncOp>())
-    for (const Port &port : getPorts(func)) {
-      if (port.role != Role::State || (!port.sharding && !isLocal(func)))
-        continue;
-      SmallVector<int64_t> shape(port.type.getShape());
-      if (isLocal(func))
-        shape = port.getWholeShape(mesh);
-      ShardingAttr stated = port.resolveSharding(shape, mesh);
-      if (states.try_emplace(port.name, stated).first->second != stated)
-        return emitError(func.getLoc())
-               << "'" << port.name << "' is sharded in two ways";
-    }
-  return success();
-}
-
 struct Propagate : impl::PropagateBase<Propagate> {
   void runOnOperation() override {
-    llvm::StringMap<ShardingAttr> states;
-    if (failed(collectStatedStates(getOperation(), states)))
+    FailureOr<StateShardings> states = collectStateShardings(getOperation());
+    if (failed(states))
       return signalPassFailure();
     for (auto func : getOperation().getOps<func::FuncOp>())
-      if (!isLocal(func) && failed(Propagator(func, states).run()))
+      if (!isLocal(func) && failed(Propagator(func, *states).run()))
         return signalPassFailure();
   }
 };

@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Parallel/Reshard.h"
+#include "Dialect/Idioms.h"
 #include "Parallel/Layout.h"
 
 namespace mlir::fp8 {
@@ -80,9 +81,7 @@ Shard spreadMaxima(LocBuilder &b, const Shard &amaxes, StringAttr axis,
       AffineMap::get(type.getRank(), 0, b.getContext()));
   Value spread =
       createMap(b, type, position, [&](LocBuilder &b, ValueRange in) -> Value {
-        SmallVector<Value> indices;
-        for (int64_t dim : llvm::seq(type.getRank()))
-          indices.push_back(linalg::IndexOp::create(b, dim));
+        SmallVector<Value> indices = createIndices(b, type.getRank());
         Value chunk = createIndex(b, split.chunk);
         Value first = arith::MulIOp::create(
             b, arith::IndexCastOp::create(b, b.getIndexType(), in[0]), chunk);

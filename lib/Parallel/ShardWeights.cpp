@@ -8,6 +8,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Trained.h"
 #include "Parallel/Layout.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Dialect/Builders.h"
@@ -213,11 +214,7 @@ struct ShardWeights : impl::ShardWeightsBase<ShardWeights> {
     ModuleOp module = getOperation();
     auto funcs = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                         std::not_fn(isLocal));
-    bool trains = llvm::any_of(funcs, [](func::FuncOp func) {
-      return llvm::any_of(getPorts(func), [](const Port &port) {
-        return port.isWeight && port.role != Role::Param;
-      });
-    });
+    bool trains = llvm::any_of(funcs, holdsTrainedWeights);
     if (!perReplica && !(trains && fsdp && Mesh::of(module).getSize("dp") > 1))
       return;
     if (perReplica)

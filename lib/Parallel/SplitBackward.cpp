@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Trained.h"
 #include "Parallel/Layout.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Passes.h"
@@ -33,10 +34,7 @@ bool isAtHand(Value value, const DenseSet<Value> &frozen) {
 BitVector findGradients(func::FuncOp func) {
   BitVector gradients;
   for (unsigned index : llvm::seq(func.getNumResults())) {
-    std::string name = getResultPort(func, index).name;
-    StringRef stem = name;
-    BlockArgument source =
-        stem.consume_back(".grad") ? findArgument(func, stem) : nullptr;
+    BlockArgument source = findGradientSource(func, index);
     gradients.push_back(
         source &&
         (func.getArgAttr(source.getArgNumber(), attr::kWeight) ||

@@ -2,6 +2,7 @@
 
 #include "Parallel/Styles.h"
 #include "fp8/Dialect/Options.h"
+#include "fp8/Dialect/Stages.h"
 #include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::fp8 {
@@ -20,10 +21,7 @@ static bool isReceived(Value weight) {
 }
 
 bool isLayer(Operation *op) {
-  auto product = dyn_cast<ProductOpInterface>(op);
-  return (product ? product.getProduct() == Product::Forward
-                  : isa<EmbeddingOp>(op)) &&
-         !isReceived(getWeight(op).get());
+  return isForwardLayer(op) && !isReceived(getWeight(op).get());
 }
 
 SmallVector<Operation *> getLayers(func::FuncOp func) {

@@ -6,6 +6,7 @@
 #include "Pipelines/Report.h"
 #include "Pipelines/ReportPage.h"
 #include "Pipelines/RunStages.h"
+#include "Pipelines/WriteFiles.h"
 #include "fp8/Pipelines.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/SourceMgr.h"
@@ -36,14 +37,12 @@ public:
     if (failed(program))
       return failure();
 
-    if (!options.report.empty() && failed(report(*program)))
+    SmallVector<OutputFile, 2> files;
+    files.push_back({options.output, serialize(*program)});
+    if (!options.report.empty())
+      files.push_back({options.report, report(*program)});
+    if (failed(writeFiles(files, nowhere.getContext())))
       return failure();
-    if (failed(write(options.output, serialize(*program)))) {
-      if (std::error_code error = llvm::sys::fs::remove(options.report))
-        emitError(nowhere) << "cannot remove '" << options.report
-                           << "': " << error.message();
-      return failure();
-    }
     printNotes();
     return success();
   }
@@ -53,9 +52,9 @@ private:
     return StringRef(options.report).ends_with(".html");
   }
 
-  LogicalResult report(const fb::ProgramT &program) {
+  std::string report(const fb::ProgramT &program) {
     std::string json = writeReport(*module, program, findings, wantsPage());
-    return write(options.report, wantsPage() ? writeReportPage(json) : json);
+    return wantsPage() ? writeReportPage(json) : json;
   }
 
   /// Refuses flags that ask for what the input has settled already.
@@ -185,19 +184,9 @@ private:
             llvm::sys::fs::create_directories(options.dumpDir))
       return emitError(nowhere) << "cannot create '" << options.dumpDir
                                 << "': " << error.message();
-    return write((options.dumpDir + "/" + name).str(), contents);
-  }
-
-  /// The file appears whole, or not at all.
-  LogicalResult write(StringRef path, StringRef contents) {
-    if (llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &stream) {
-          stream << contents;
-          return llvm::Error::success();
-        }))
-      return emitError(nowhere)
-             << "cannot write '" << path
-             << "': " << llvm::errorToErrorCode(std::move(error)).message();
-    return success();
+    return writeFiles(
+        OutputFile{(options.dumpDir + "/" + name).str(), contents.str()},
+        nowhere.getContext());
   }
 
   const CompileOptions &options;

@@ -1,71 +1,12 @@
 //===- Serialize.cpp - A scheduled module as the schema's program ---------===//
 
 #include "Pipelines/Serialize.h"
-#include "fp8/Dialect/Stages.h"
-#include "llvm/Support/xxhash.h"
+#include "Pipelines/TensorTable.h"
 
 #include <map>
 
 namespace mlir::fp8 {
 namespace {
-
-template <typename Table>
-Table &append(std::vector<std::unique_ptr<Table>> &tables) {
-  return *tables.emplace_back(std::make_unique<Table>());
-}
-
-/// The runs of the whole that make up `share` of the concatenation of `runs`.
-SmallVector<Interval> takeShare(ArrayRef<Interval> runs, Interval share) {
-  return llvm::map_to_vector(runs, [&](Interval run) {
-    int64_t begin = std::clamp<int64_t>(share.begin, 0, run.size);
-    int64_t end = std::clamp<int64_t>(share.begin + share.size, 0, run.size);
-    share.begin -= run.size;
-    return Interval{run.begin + begin, end - begin};
-  });
-}
-
-/// Lists what each shard holds of a dimension, by dealing it out axis by axis.
-void describeCut(fb::CutT &cut, int64_t extent, ArrayRef<Split> splits,
-                 const Mesh &mesh) {
-  const Split &first = splits.front();
-  SmallVector<SmallVector<Interval>> shards(mesh.getSize(first.axis));
-  for (auto [position, runs] : llvm::enumerate(shards))
-    for (auto [part, chunk] :
-         llvm::zip(first.getParts(extent), first.getParts(first.chunk)))
-      runs.push_back(takeChunk(part, chunk.size, position));
-
-  for (const Split &split : splits.drop_front())
-    for (ArrayRef<Interval> outer : std::exchange(shards, {})) {
-      Interval held{0, 0};
-      for (Interval run : outer)
-        held.size += run.size;
-      for (int64_t position : llvm::seq(mesh.getSize(split.axis)))
-        shards.push_back(
-            takeShare(outer, takeChunk(held, split.chunk, position)));
-    }
-
-  for (const Split &split : splits)
-    cut.axes.push_back(*mesh.find(split.axis));
-  cut.parts = shards.front().size();
-  for (ArrayRef<Interval> runs : shards)
-    for (Interval run : runs)
-      cut.ranges.emplace_back(run.begin, run.size);
-}
-
-std::vector<uint8_t> getBytes(DenseElementsAttr elements) {
-  int64_t bytes = getElementBytes(elements.getElementType());
-  std::vector<uint8_t> data;
-  auto add = [&](const APInt &bits) {
-    for (int64_t byte : llvm::seq(bytes))
-      data.push_back(bits.getZExtValue() >> (8 * byte));
-  };
-  if (isa<FloatType>(elements.getElementType()))
-    for (const APFloat &value : elements.getValues<APFloat>())
-      add(value.bitcastToAPInt());
-  else
-    llvm::for_each(elements.getValues<APInt>(), add);
-  return data;
-}
 
 class ProgramWriter {
 public:
@@ -129,64 +70,14 @@ private:
         kernel.arg_bytes.push_back(getBufferBytes(buffer));
   }
 
-  /// The index of a port's tensor, which all that describe it alike share.
-  unsigned getTensor(const Port &port) {
-    static constexpr fb::Role kFileRoles[] = {
-        fb::Role::Input, fb::Role::Output, fb::Role::Weight, fb::Role::State};
-    SmallVector<int64_t> shape = port.getWholeShape(mesh);
-    ShardingAttr sharding = port.resolveSharding(shape, mesh);
-    auto [entry, isNew] =
-        tensors.try_emplace({static_cast<unsigned>(port.role),
-                             StringAttr::get(module.getContext(), port.name),
-                             port.type.clone(shape), sharding, port.stages},
-                            program.tensors.size());
-    if (!isNew)
-      return entry->second;
-    fb::TensorT &tensor = append(program.tensors);
-    tensor.name = port.name;
-    tensor.role = kFileRoles[static_cast<unsigned>(port.role)];
-    tensor.dtype = getDType(port.type.getElementType());
-    tensor.shape.assign(shape.begin(), shape.end());
-    tensor.trained = port.isWeight && port.role != Role::Param;
-    if (port.aliases)
-      for (StringRef alias : port.aliases.getAsValueRange<StringAttr>())
-        tensor.aliases.push_back(alias.str());
-    if (std::optional<unsigned> axis = mesh.find(kStageAxis);
-        axis && port.stages) {
-      tensor.holders = std::make_unique<fb::HoldersT>();
-      tensor.holders->axis = *axis;
-      llvm::append_range(tensor.holders->positions, port.stages.asArrayRef());
-    }
-    for (auto [dim, extent] : llvm::enumerate(shape))
-      if (!sharding.getSplits(dim).empty()) {
-        append(tensor.cuts).dim = dim;
-        describeCut(*tensor.cuts.back(), extent, sharding.getSplits(dim), mesh);
-      }
-    return entry->second;
-  }
-
-  unsigned getConstant(DenseElementsAttr elements) {
-    auto [entry, isNew] =
-        constants.try_emplace(elements, program.tensors.size());
-    if (isNew) {
-      fb::TensorT &tensor = append(program.tensors);
-      tensor.name = "constant" + std::to_string(constants.size() - 1);
-      tensor.role = fb::Role::Constant;
-      tensor.dtype = getDType(elements.getElementType());
-      tensor.shape = elements.getType().getShape();
-      tensor.data = getBytes(elements);
-    }
-    return entry->second;
-  }
-
   LogicalResult addEntry(func::FuncOp func) {
     fb::EntryT entry;
     entry.name = getEntryName(func);
     for (const Port &port : getPorts(func)) {
       if (port.role == Role::Input)
-        entry.inputs.push_back(getTensor(port));
+        entry.inputs.push_back(tensors.intern(port));
       if (port.role == Role::Output)
-        entry.outputs.push_back(getTensor(port));
+        entry.outputs.push_back(tensors.intern(port));
     }
 
     auto [known, isNew] =
@@ -204,7 +95,7 @@ private:
   fb::Slice locate(const Port &port, fb::ScheduleT &schedule) {
     int64_t bytes = getTensorBytes(port.type);
     if (port.role != Role::Prepared)
-      return fb::Slice(fb::Space::Tensor, getTensor(port), 0, bytes);
+      return fb::Slice(fb::Space::Tensor, tensors.intern(port), 0, bytes);
     auto known = llvm::find_if(schedule.prepared, [&](const auto &other) {
       return other->name == port.name;
     });
@@ -220,12 +111,12 @@ private:
     value = getStorage(value);
     int64_t bytes = getTensorBytes(getTensorType(value));
     if (auto argument = dyn_cast<BlockArgument>(value))
-      return locate(getArgumentPort(func, argument.getArgNumber()), schedule);
+      return locate(getArgumentPort(argument), schedule);
     if (auto index = value.getDefiningOp<AxisIndexOp>())
       return fb::Slice(fb::Space::Coordinate, *mesh.find(index.getAxis()), 0,
                        bytes);
     if (DenseElementsAttr elements; matchPattern(value, m_Constant(&elements)))
-      return fb::Slice(fb::Space::Tensor, getConstant(elements), 0, bytes);
+      return fb::Slice(fb::Space::Tensor, tensors.intern(elements), 0, bytes);
     for (OpOperand *use : getUsesOfStorage(value))
       if (isa<func::ReturnOp>(use->getOwner()))
         return locate(getResultPort(func, use->getOperandNumber()), schedule);
@@ -297,60 +188,32 @@ private:
   Mesh mesh;
   fb::ProgramT program;
   llvm::StringMap<unsigned> kernelIndices, entryIndices;
-  DenseMap<std::tuple<unsigned, Attribute, Type, Attribute, Attribute>,
-           unsigned>
-      tensors;
-  DenseMap<Attribute, unsigned> constants;
+  TensorTable tensors{program, mesh};
 };
+
+/// A FlatBuffer ends at 2 GiB, and has to hold the kernels and steps too.
+LogicalResult checkConstantBytes(ModuleOp module) {
+  constexpr int64_t kMaxBytes = 2'000'000'000;
+  int64_t bytes = 0;
+  DenseSet<Attribute> seen;
+  for (auto func : module.getOps<func::FuncOp>())
+    for (auto constant : func.getOps<arith::ConstantOp>())
+      if (seen.insert(constant.getValue()).second &&
+          (bytes += getTensorBytes(getTensorType(constant))) > kMaxBytes)
+        return emitError(UnknownLoc::get(module.getContext()))
+               << describeOrigin(constant)
+               << ": the program's constants take more than 2 GB; pass large "
+                  "ones as fp8.param";
+  return success();
+}
 
 } // namespace
 
 FailureOr<fb::ProgramT> describeProgram(ModuleOp module,
                                         ArrayRef<Binary> binaries) {
+  if (failed(checkConstantBytes(module)))
+    return failure();
   return ProgramWriter(module).write(binaries);
-}
-
-static fb::Version getLeastVersion(const fb::ActionUnion &action, bool isGpu) {
-  const fb::AttentionT *attention = action.AsAttention();
-  const fb::AttentionGradientT *gradient = action.AsAttentionGradient();
-  if (gradient)
-    attention = gradient->attention.get();
-  if (attention && attention->log_sums)
-    return fb::Version::Current;
-  return gradient || (attention && isGpu) ? fb::Version::Second
-                                          : fb::Version::First;
-}
-
-static fb::Version getLeastVersion(const fb::ProgramT &program) {
-  fb::Version version = fb::Version::First;
-  for (const auto &tensor : program.tensors)
-    if (tensor->holders)
-      version = fb::Version::Second;
-  for (const auto &schedule : program.schedules) {
-    for (const auto &entry : schedule->entries)
-      if (!entry->refresh.empty())
-        return fb::Version::Current;
-    for (const auto &function : schedule->functions)
-      for (const auto &step : function->steps)
-        version = std::max(
-            version, getLeastVersion(step->action, program.target != "cpu"));
-  }
-  return version;
-}
-
-std::string serialize(const fb::ProgramT &program) {
-  flatbuffers::FlatBufferBuilder inner, outer;
-  inner.Finish(fb::CreateProgram(inner, &program));
-  ArrayRef<uint8_t> bytes(inner.GetBufferPointer(), inner.GetSize());
-  // The runtime reads the program where it lies.
-  outer.ForceVectorAlignment(bytes.size(), 1, alignof(uint64_t));
-  auto nested = outer.CreateVector(bytes.data(), bytes.size());
-  fb::Version version = getLeastVersion(program);
-  fb::FinishSizePrefixedFileBuffer(
-      outer, fb::CreateFile(outer, llvm::to_underlying(version),
-                            llvm::xxh3_64bits(bytes), nested));
-  return {reinterpret_cast<const char *>(outer.GetBufferPointer()),
-          outer.GetSize()};
 }
 
 } // namespace mlir::fp8

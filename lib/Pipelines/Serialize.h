@@ -19,6 +19,11 @@ std::string serialize(const fb::ProgramT &program);
 
 //===--- Shared by the parts of describeProgram ---------------------------===//
 
+template <typename Table>
+Table &append(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
 fb::DType getDType(Type elementType);
 
 /// The schema's `key` for each result of `prepare`, by name.

@@ -1,6 +1,7 @@
 //===- Recipe.cpp - The table of recipes ----------------------------------===//
 
 #include "Quantize/Recipe.h"
+#include "fp8/Compile.h"
 #include "fp8/Dialect/Options.h"
 
 namespace mlir::fp8 {
@@ -48,18 +49,22 @@ constexpr Recipe kRecipes[] = {
 
 /// Null, after an error that lists the recipes, if there is none of that name.
 const Recipe *findRecipe(StringRef name, Location loc) {
-  SmallVector<StringRef> names;
-  for (const Recipe &recipe : kRecipes) {
+  for (const Recipe &recipe : kRecipes)
     if (recipe.name == name)
       return &recipe;
-    names.push_back(recipe.name);
-  }
   emitError(loc) << "unknown recipe '" << name << "'; the recipes are "
-                 << llvm::join(names, ", ");
+                 << llvm::join(getRecipeNames(), ", ");
   return nullptr;
 }
 
 } // namespace
+
+std::vector<std::string> getRecipeNames() {
+  std::vector<std::string> names;
+  for (const Recipe &recipe : kRecipes)
+    names.push_back(recipe.name.str());
+  return names;
+}
 
 Scaled Scheme::apply(LocBuilder &b, Value input, ArrayRef<int64_t> block,
                      function_ref<Value(Value)> adjust) const {

@@ -2,6 +2,7 @@
 
 #include "Raise/Arithmetic.h"
 #include "Raise/Dropout.h"
+#include "Raise/Supported.h"
 #include "fp8/Dialect/Analysis.h"
 #include "fp8/Dialect/Builders.h"
 #include "fp8/Passes.h"
@@ -139,6 +140,9 @@ struct SinkScalars : OpInterfaceRewritePattern<linalg::LinalgOp> {
 
 struct Normalize : impl::NormalizeBase<Normalize> {
   void runOnOperation() override {
+    for (auto func : getOperation().getOps<func::FuncOp>())
+      if (failed(checkSizes(func)))
+        return signalPassFailure();
     defineArithmetic(getOperation());
     RewritePatternSet patterns(&getContext());
     linalg::populateElementwiseToLinalgConversionPatterns(patterns);

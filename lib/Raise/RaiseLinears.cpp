@@ -24,9 +24,7 @@ namespace {
 /// The layer of the parameter that `value` is made from, without any sum.
 std::optional<std::string> findLayer(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
-    Port port =
-        getArgumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
-                        argument.getArgNumber());
+    Port port = getArgumentPort(argument);
     StringRef name = port.name;
     name.consume_back(".weight");
     return port.role == Role::Param ? std::optional(name.str()) : std::nullopt;

@@ -110,7 +110,44 @@ StringRef findFault(Operation *op) {
              : " here";
 }
 
+std::string findSizeFault(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return "";
+  if (tensor.getRank() > kMaxDims)
+    return "more than " + std::to_string(kMaxDims) + " dimensions";
+  double elements = 1;
+  for (int64_t extent : tensor.getShape())
+    elements *= std::max<int64_t>(extent, 1);
+  return elements > kMaxElements ? "more than 2^40 elements" : "";
+}
+
+/// Folding would write out all its elements.
+bool isLargeAndSparse(Operation *op) {
+  constexpr int64_t kMostFolded = 1 << 20;
+  SparseElementsAttr sparse;
+  return matchPattern(op, m_Constant(&sparse)) &&
+         sparse.getNumElements() > kMostFolded;
+}
+
 } // namespace
+
+LogicalResult checkSizes(func::FuncOp func) {
+  for (auto [index, type] : llvm::enumerate(func.getArgumentTypes()))
+    if (std::string fault = findSizeFault(type); !fault.empty())
+      return emitError(func.isExternal() ? func.getLoc()
+                                         : func.getArgument(index).getLoc())
+             << "argument " << index << " has " << fault << ": " << type;
+  WalkResult result = func.walk([](Operation *op) -> WalkResult {
+    for (Type type : op->getResultTypes())
+      if (std::string fault = findSizeFault(type); !fault.empty())
+        return op->emitOpError("gives ") << fault << ": " << type;
+    if (isLargeAndSparse(op))
+      return op->emitOpError("is not supported") << findFault(op);
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
 
 std::string findTypeFault(Type type) {
   auto tensor = dyn_cast<TensorType>(type);
@@ -120,12 +157,7 @@ std::string findTypeFault(Type type) {
     return "a dynamic shape";
   if (!isSupportedScalar(tensor.getElementType()))
     return "an unsupported element type";
-  if (tensor.getRank() > kMaxDims)
-    return "more than " + std::to_string(kMaxDims) + " dimensions";
-  double elements = 1;
-  for (int64_t extent : tensor.getShape())
-    elements *= std::max<int64_t>(extent, 1);
-  return elements > kMaxElements ? "more than 2^40 elements" : "";
+  return findSizeFault(tensor);
 }
 
 LogicalResult checkBody(func::FuncOp func) {

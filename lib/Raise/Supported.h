@@ -7,6 +7,10 @@
 
 namespace mlir::fp8 {
 
+/// Names the first tensor of `func` that is too large to be worked on. Patterns
+/// take time and memory by the dimension and the element, so it comes first.
+LogicalResult checkSizes(func::FuncOp func);
+
 /// Why `type` cannot be compiled, or nothing.
 std::string findTypeFault(Type type);
 

@@ -1,12 +1,15 @@
 """Bad input gives a message that names it, a status, and no output file."""
 
 import os
+import re
+import resource
 import signal
 import subprocess
 import time
 
 import pytest
 import torch
+from graph import Graph
 from harness import BUILD, ROOT, command, save, succeed
 from oracle import reference
 
@@ -86,13 +89,136 @@ def test_bad_modules(tmp_path, word):
     assert_refused(command("fp8-compile", "-", "-o", output, stdin=BAD_MODULES[word]), output, word)
 
 
-@pytest.mark.parametrize(
-    "start, bracket", [("", "module {"), ("#a = ", "["), ("!t = ", "("), ("!t = ", "tuple<")]
+def confined(tool, *args, stdin, limits=()):
+    """Under a cap of 1 GB, with a small stack, and killed after a second of its own CPU time."""
+    caps = {
+        resource.RLIMIT_DATA: 10**9,
+        resource.RLIMIT_CPU: 1,
+        resource.RLIMIT_STACK: 2**18,
+        resource.RLIMIT_CORE: 0,
+    }
+
+    def confine():
+        for kind, most in (caps | dict(limits)).items():
+            resource.setrlimit(kind, (most, most))
+
+    return subprocess.run(
+        [BUILD / "bin" / tool, *args],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        preexec_fn=confine,
+        # Python ignores SIGXFSZ, so a write past a limit fails as on a full disk.
+        restore_signals=False,
+    )
+
+
+def exponential(shape):
+    return function(f"%y = math.exp %x : tensor<{shape}f32>", f"tensor<{shape}f32>")
+
+
+def long_body(ops):
+    g = Graph()
+    chain = "".join(f"%v{n + 1} = math.sin %v{n} : f32\n" for n in range(ops - 3))
+    body = f"%v0 = math.sin %a : f32\n{chain}%r = math.sin %v{ops - 3} : f32"
+    return g.function(y=g.map(body, g.input("x", torch.ones(4))))
+
+
+def folded_sparse(elements):
+    big = f"tensor<{elements}xf32>"
+    body = f"%c = arith.constant sparse<[[0]], [1.0]> : {big}\n%e = math.exp %c : {big}\n"
+    return function(body + f"%y = tensor.extract_slice %e[0] [4] [1] : {big} to tensor<4xf32>")
+
+
+def nested(start, bracket):
+    place = f"<stdin>:2:{len(start + bracket * 257)}: "
+    return f"\n{start}{bracket * 200_000}", place + "brackets are nested more than 256 deep"
+
+
+SMALL = exponential("4x")
+PAST_A_LIMIT = {
+    "ranks": ('fp8.mesh ["dp"] = [65537]\n' + SMALL, "more than 65536 ranks"),
+    "ranks that overflow": (f'fp8.mesh ["dp", "tp"] = {[2**32] * 2}\n{SMALL}', "65536 ranks"),
+    "dimensions": (exponential("1x" * 17), "more than 16 dimensions"),
+    "many dimensions": (exponential("1x" * 100_000), "<stdin>:1:28: a shape has more than 256"),
+    "many spaced dimensions": (exponential("1 x " * 20_000), "more than 16 dimensions"),
+    "elements": (exponential(f"{2**40 + 1}x"), "more than 2^40 elements"),
+    "elements that overflow": (exponential(f"{2**32}x" * 2), "more than 2^40 elements"),
+    "elements to fold": (folded_sparse(2**41), "more than 2^40 elements"),
+    "sparse elements to fold": (folded_sparse(2**31), "elements that are not written out"),
+    "ops in a body": (long_body(4097), "more than 4096 ops"),
+    "modules": nested("", "module {"),
+    "arrays": nested("#a = ", "["),
+    "functions": nested("!t = ", "("),
+    "tuples": nested("!t = ", "tuple<"),
+}
+each_tool = pytest.mark.parametrize(
+    "tool", [["fp8-compile"], ["fp8-opt", "--fp8-raise"]], ids=lambda tool: tool[0]
 )
-def test_deep_nesting_is_refused(tmp_path, start, bracket):
-    output = tmp_path / "model.fp8x"
-    process = command("fp8-compile", "-", "-o", output, stdin=f"\n{start}{bracket * 200_000}")
-    assert_refused(process, output, f"<stdin>:2:{len(start + bracket * 257)}: ", "256 deep")
+
+
+@each_tool
+@pytest.mark.parametrize("limit", PAST_A_LIMIT)
+def test_limits_refuse_at_once(tmp_path, tool, limit):
+    (source, words), output = PAST_A_LIMIT[limit], tmp_path / "result"
+    assert_refused(confined(*tool, "-", "-o", output, stdin=source), output, words)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'fp8.mesh ["dp"] = [65536]\n' + SMALL,
+        exponential("1x" * 16),
+        exponential(f"{2**40}x"),
+        long_body(4096),
+        f"#a = {'[' * 256}{']' * 256}\n{SMALL}",
+    ],
+    ids=["ranks", "dimensions", "elements", "ops in a body", "brackets"],
+)
+def test_a_limit_itself_is_allowed(source):
+    succeed(command("fp8-opt", "--fp8-raise", stdin=source))
+
+
+def test_constants_must_fit_the_file(tmp_path):
+    big, output = "tensor<500000001xf32>", tmp_path / "model.fp8x"
+    # Before fusion, a splat would become a kernel.
+    main = function(f"%y = arith.constant dense<1.0> : {big}", result=big)
+    source = f'module attributes {{fp8.target = "cpu"}} {{ {main} module @kernels {{}} }}'
+    process = confined("fp8-compile", "-", "-o", output, stdin=source)
+    assert_refused(process, output, "line 2", "more than 2 GB")
+
+
+def chained_aliases(sigil, first, wrapped, depth=4000):
+    """Ends with the alias `deep`."""
+    names = [f"{sigil}a{n}" for n in range(depth)] + [f"{sigil}deep"]
+    values = [first, *map(wrapped.format, names)]
+    return "".join(f"{name} = {value}\n" for name, value in zip(names, values, strict=False))
+
+
+DEEP_WITHOUT_BRACKETS = {
+    "signs": f"#m = affine_map<(i) -> ({'- ' * 200_000}i)>\n{SMALL}",
+    "attributes": chained_aliases("#", "[1]", "[{}]")
+    + SMALL.replace("{", "attributes {some.name = #deep} {"),
+    "types": chained_aliases("!", "f32", "tuple<{}>") + SMALL.replace("%x:", "%z: !deep, %x:"),
+    "brackets after a carriage return": "// a comment\r#a = " + "[" * 200_000,
+}
+
+
+@each_tool
+@pytest.mark.parametrize("kind", DEEP_WITHOUT_BRACKETS)
+def test_no_depth_is_a_crash(tmp_path, tool, kind):
+    output = tmp_path / "result"
+    process = confined(*tool, "-", "-o", output, stdin=DEEP_WITHOUT_BRACKETS[kind])
+    assert_refused(process, output, f"{tool[0]}: error: ", "nested or chained too deeply")
+
+
+@each_tool
+def test_deep_bytecode_is_no_crash(tmp_path, tool):
+    bytecode, output = tmp_path / "bytecode", tmp_path / "result"
+    source = DEEP_WITHOUT_BRACKETS["attributes"]
+    succeed(command("fp8-opt", "--emit-bytecode", "-o", bytecode, stdin=source))
+    assert_refused(confined(*tool, bytecode, "-o", output, stdin=""), output, "too deeply")
 
 
 def test_brackets_in_comments_and_names_do_not_nest(tmp_path):
@@ -133,6 +259,60 @@ def test_a_failed_compile_keeps_the_old_program(tmp_path):
     assert output.read_text() == "old"
 
 
+@pytest.mark.parametrize("fault", ["program's folder", "report's folder", "full disk"])
+def test_a_failed_write_keeps_both_old_files(tmp_path, fault):
+    paths = {"program's folder": "model.fp8x", "report's folder": "report.json"}
+    for name in paths.values():
+        (tmp_path / name).write_text("old")
+    output, report = (tmp_path / ("absent" * (key == fault)) / paths[key] for key in paths)
+    limits = {resource.RLIMIT_CPU: 60, resource.RLIMIT_STACK: 2**22}
+    if fault == "full disk":
+        limits[resource.RLIMIT_FSIZE] = 100
+    flags = ["--target", "sm_90", "-o", output, "--report", report]
+    process = confined("fp8-compile", "-", *flags, stdin=SMALL, limits=limits)
+    assert process.returncode == 1 and "cannot write" in process.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(
+        paths.values(), "old"
+    )
+
+
+def test_wherever_the_program_goes(tmp_path):
+    (tmp_path / "My%20Models é").mkdir()
+    output, pipe = tmp_path / "My%20Models é" / "100%.fp8x", tmp_path / "pipe"
+    os.mkfifo(pipe)
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    for path in output, pipe:
+        succeed(command("fp8-compile", "-", "-o", path, stdin=SMALL))
+    with os.fdopen(reader, "rb") as stream:
+        assert pipe.is_fifo() and stream.read() == output.read_bytes()
+
+
+def test_spaces_in_option_lists(tmp_path):
+    flags = {
+        "--mesh": "dp=2,pp=3,tp=2",
+        "--recipe": "none,w?=rowwise",
+        "--skip": "w2,out_proj",
+        "--plan": "w?=colwise,out_proj=rowwise",
+        "--split-at": "w2,out_proj",
+    }
+    spaced = {flag: re.sub("^|$|(?=[,=])|(?<=[,=])", " ", text) for flag, text in flags.items()}
+    assert spaced["--mesh"] == " dp = 2 , pp = 3 , tp = 2 "
+    for name, each in ("plain", flags), ("spaced", spaced):
+        succeed(command("fp8-compile", "-", "-o", tmp_path / name, *arguments(each), stdin=FFN))
+    assert (tmp_path / "plain").read_bytes() == (tmp_path / "spaced").read_bytes()
+
+
+@pytest.mark.parametrize("arch", ["cpu", "sm_90"])
+def test_no_name_reaches_generated_code(compiler, arch):
+    name = "a\"; }\n.entry <é> \\ 'b' %r1 /*"
+    escaped = "".join(f"\\{byte:02X}" for byte in name.encode())
+    plain = compiler(FFN, "--target", arch)
+    odd = compiler(FFN.replace('"w1"', f'"{escaped}"'), "--target", arch)
+    assert [layer["name"] for layer in odd.report["layers"]] == [name, "w2", "out_proj"]
+    for code in ["kernels.ll"] + ["kernels.ptx"] * (arch != "cpu"):
+        assert (odd.folder / code).read_text() == (plain.folder / code).read_text()
+
+
 def test_however_the_file_was_saved(tmp_path):
     saved = {
         "clean": FFN.encode(),
@@ -141,6 +321,7 @@ def test_however_the_file_was_saved(tmp_path):
     for name, contents in saved.items():
         (tmp_path / name).write_bytes(contents)
         succeed(command("fp8-compile", tmp_path / name, "-o", tmp_path / f"{name}.fp8x"))
+    assert len({succeed(command("fp8-opt", tmp_path / name)) for name in saved}) == 1
     succeed(command("fp8-opt", tmp_path / "clean", "--emit-bytecode", "-o", tmp_path / "bytecode"))
     succeed(command("fp8-compile", tmp_path / "bytecode", "-o", tmp_path / "bytecode.fp8x"))
     succeed(command("fp8-compile", "-", "-o", tmp_path / "piped.fp8x", stdin=FFN))

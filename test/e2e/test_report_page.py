@@ -159,8 +159,8 @@ def test_a_pipeline_that_trains(browser, tmp_path):
 
 def test_names_stay_text(browser, tmp_path):
     names = [
-        "</script><script>document.title='ran'</script><!--",
-        "<img src=x>{{report}}&lt;\\层\u2028",
+        "</script><script>document.title='ran'</script>\n<!--",
+        "<img src=\"x\">{{report}}'é'&lt;\\层\u2028",
     ]
     escaped = ["".join(f"\\{byte:02X}" for byte in name.encode()) for name in names]
     # The odd width makes a note for each layer.

@@ -1,8 +1,19 @@
 //===- Main.cpp - fp8-compile: compiles MLIR into a program ---------------===//
 
+#include "Pipelines/StackGuard.h"
 #include "fp8/Compile.h"
 
 #include <CLI/CLI.hpp>
+
+/// The table of recipes starts with the default.
+static std::string describeRecipes() {
+  constexpr size_t kNamesInLine = 3;
+  std::vector<std::string> names = mlir::fp8::getRecipeNames();
+  std::string text = names.front() + " (default)";
+  for (size_t index = 1; index < names.size(); ++index)
+    text += (index % kNamesInLine == 0 ? ",\n" : ", ") + names[index];
+  return text + ";\nthen any overrides: 'rowwise,*.mlp.*=tensorwise'";
+}
 
 static void addTrainingOptions(CLI::App &app,
                                mlir::fp8::CompileOptions &options) {
@@ -72,6 +83,7 @@ static void addSpeedOptions(CLI::App &app, mlir::fp8::CompileOptions &options) {
 }
 
 int main(int argc, char **argv) try {
+  mlir::fp8::exitOnStackOverflow("fp8-compile");
   mlir::fp8::CompileOptions options;
   CLI::App app("Compiles a model into a quantized, parallel program.",
                "fp8-compile");
@@ -82,11 +94,7 @@ int main(int argc, char **argv) try {
       ->required();
   app.add_option("--target", options.target,
                  "cpu (default), sm_89, sm_90 or sm_100");
-  app.add_option("--recipe", options.recipe,
-                 "tensorwise (default), rowwise, rowwise_with_gw_hp, delayed,\n"
-                 "blockwise, mxfp8, fp8_weight, int8_weight, uint8_weight,\n"
-                 "int4_weight or none;\n"
-                 "then any overrides: 'rowwise,*.mlp.*=tensorwise'");
+  app.add_option("--recipe", options.recipe, describeRecipes());
   app.add_option("--group-size", options.groupSize,
                  "Input features for each scale of uint8_weight and "
                  "int4_weight. Default: 32")

@@ -1,5 +1,7 @@
 // RUN: fp8-opt %s --split-input-file --fp8-join-matmuls | FileCheck %s --check-prefixes=CHECK,CPU
 // RUN: fp8-opt %s --split-input-file --fp8-join-matmuls=target=sm_90 | FileCheck %s --check-prefixes=CHECK,GPU
+// RUN: not fp8-opt %s --split-input-file --fp8-join-matmuls=target=sm_1 2>&1 | FileCheck %s --check-prefix=TARGET
+// TARGET: unknown target 'sm_1'
 
 !x = tensor<4x32xf8E4M3FN>
 !w = tensor<16x32xf8E4M3FN>

@@ -1,0 +1,72 @@
+//===- WriteFiles.cpp - Files that appear whole, or not at all ------------===//
+//
+// llvm::writeToOutput will not do: it keeps a file that a full disk cut short,
+// and takes each % in a path for a place to put a random digit.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Pipelines/WriteFiles.h"
+#include "mlir/IR/Diagnostics.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+namespace mlir::fp8 {
+
+namespace fs = llvm::sys::fs;
+
+static bool isReplaceable(StringRef path) {
+  return path != "-" && (!fs::exists(path) || fs::is_regular_file(path));
+}
+
+static std::error_code writeAll(llvm::raw_fd_ostream &stream,
+                                StringRef contents) {
+  stream << contents;
+  stream.flush();
+  std::error_code error = stream.error();
+  stream.clear_error();
+  return error;
+}
+
+LogicalResult writeFiles(ArrayRef<OutputFile> files, MLIRContext *context) {
+  auto refuse = [&](StringRef path, std::error_code error) {
+    return emitError(UnknownLoc::get(context))
+           << "cannot write '" << path << "': " << error.message();
+  };
+
+  // A draft removes itself on any way out, a signal included.
+  SmallVector<std::pair<std::unique_ptr<llvm::ToolOutputFile>, StringRef>>
+      drafts;
+  SmallVector<const OutputFile *> streams;
+  for (const OutputFile &file : files) {
+    if (!isReplaceable(file.path)) {
+      streams.push_back(&file);
+      continue;
+    }
+    std::string name = file.path + ".temp-" +
+                       llvm::utohexstr(llvm::sys::Process::GetRandomNumber());
+    int descriptor = -1;
+    if (std::error_code error =
+            fs::openFileForWrite(name, descriptor, fs::CD_CreateNew))
+      return refuse(file.path, error);
+    drafts.emplace_back(
+        std::make_unique<llvm::ToolOutputFile>(name, descriptor), file.path);
+    if (std::error_code error =
+            writeAll(drafts.back().first->os(), file.contents))
+      return refuse(file.path, error);
+  }
+
+  for (const OutputFile *file : streams) {
+    std::error_code error;
+    llvm::raw_fd_ostream stream(file->path, error);
+    if (error || (error = writeAll(stream, file->contents)))
+      return refuse(file->path, error);
+  }
+  for (auto &[draft, path] : drafts)
+    if (std::error_code error = fs::rename(draft->getFilename(), path))
+      return refuse(path, error);
+  return success();
+}
+
+} // namespace mlir::fp8
