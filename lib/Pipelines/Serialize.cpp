@@ -197,13 +197,15 @@ LogicalResult checkConstantBytes(ModuleOp module) {
   int64_t bytes = 0;
   DenseSet<Attribute> seen;
   for (auto func : module.getOps<func::FuncOp>())
-    for (auto constant : func.getOps<arith::ConstantOp>())
-      if (seen.insert(constant.getValue()).second &&
-          (bytes += getTensorBytes(getTensorType(constant))) > kMaxBytes)
+    for (auto constant : func.getOps<arith::ConstantOp>()) {
+      if (seen.insert(constant.getValue()).second)
+        bytes += getTensorBytes(getTensorType(constant));
+      if (bytes > kMaxBytes)
         return emitError(UnknownLoc::get(module.getContext()))
                << describeOrigin(constant)
                << ": the program's constants take more than 2 GB; pass large "
                   "ones as fp8.param";
+    }
   return success();
 }
 

@@ -60,7 +60,9 @@ LogicalResult writeFiles(ArrayRef<OutputFile> files, MLIRContext *context) {
   for (const OutputFile *file : streams) {
     std::error_code error;
     llvm::raw_fd_ostream stream(file->path, error);
-    if (error || (error = writeAll(stream, file->contents)))
+    if (!error)
+      error = writeAll(stream, file->contents);
+    if (error)
       return refuse(file->path, error);
   }
   for (auto &[draft, path] : drafts)
