@@ -41,6 +41,7 @@ add_library(fp8rt-core STATIC
   comm/Gloo.cpp
   comm/HostCommunicator.cpp
   comm/Reduce.cpp
+  comm/Rendezvous.cpp
   comm/Threads.cpp
   cpu/CpuDevice.cpp
   cpu/KernelLibrary.cpp

@@ -5,8 +5,6 @@
 #include "api/Ranks.h"
 #include "comm/Threads.h"
 
-#include <numeric>
-
 using namespace fp8;
 using namespace fp8::rt;
 
@@ -53,10 +51,8 @@ fp8rt_status fp8rt_group_create_threads(uint32_t size, double timeoutSeconds,
       throw Error("a group of threads has 1 to {} ranks, not {}", limit, size);
     notNull(groups, "groups");
     Timeout timeout = timeoutOf(timeoutSeconds);
-    std::vector<unsigned> ranks(size);
-    std::iota(ranks.begin(), ranks.end(), 0);
     std::vector<std::unique_ptr<fp8rt_group>> members;
-    for (auto &links : createThreadCommunicators(ranks, timeout))
+    for (auto &links : createThreadCommunicators(allRanks(size), timeout))
       members.push_back(
           std::make_unique<fp8rt_group>(std::move(links), timeout, nullptr));
     for (std::unique_ptr<fp8rt_group> &member : members)

@@ -17,21 +17,24 @@ public:
   /// Makes the folder if need be. Rank 0 waits for all others, and they for it.
   DirectoryStore(std::filesystem::path folder, unsigned rank, unsigned size,
                  Timeout timeout);
+  /// The last rank to go removes the run's keys.
+  ~DirectoryStore() override { leave(); }
 
   void set(std::string_view key, std::string_view value) override;
   std::string get(std::string_view key) override;
 
-  /// Removes this run's keys, once no rank needs them.
-  void discard();
-
 private:
-  void welcomeAll(unsigned size);
-  void join(unsigned rank);
+  void welcomeAll();
+  void join();
+  bool hasJoined(unsigned member) const;
+  void leave() noexcept;
+  std::filesystem::path seatOf(unsigned member) const;
   std::filesystem::path pathOf(std::string_view key) const;
 
   std::filesystem::path folder;
   /// Holds the keys of this run only.
   std::filesystem::path runFolder;
+  unsigned rank, size;
   Timeout timeout;
 };
 

@@ -11,19 +11,25 @@
 
 #include "comm/GlooWaiter.h"
 #include "comm/Strings.h"
+#include "support/Context.h"
 
-#include <gloo/rendezvous/context.h>
+#include <gloo/common/error.h>
+#include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
 
 #include <array>
 #include <csignal>
-#include <map>
 
 namespace fp8::rt {
 namespace {
 
-using GlooBuffer = std::unique_ptr<gloo::transport::UnboundBuffer>;
+using gloo::transport::UnboundBuffer;
+using GlooBuffer = std::unique_ptr<UnboundBuffer>;
+
+/// Takes this member's addresses, and gives those of every member.
+using Introduction =
+    std::function<std::vector<std::string>(const std::string &ours)>;
 
 /// Gloo matches messages by slot, and aborts the process if their sizes differ.
 /// With a slot for each size, such a mismatch is a timeout instead.
@@ -49,72 +55,20 @@ private:
   sigset_t sigpipe, previous;
 };
 
-class GlooStore final : public gloo::rendezvous::Store {
-public:
-  GlooStore(rt::Store &store, std::string_view name)
-      : store(store), prefix(fmt::format("{}/", name)) {}
-
-  void set(const std::string &key, const std::vector<char> &data) override {
-    store.set(prefix + key, {data.data(), data.size()});
-  }
-
-  std::vector<char> get(const std::string &key) override {
-    std::string value = store.get(prefix + key);
-    return {value.begin(), value.end()};
-  }
-
-  using Store::wait;
-  void wait(const std::vector<std::string> &keys) override {
-    for (const std::string &key : keys)
-      get(key);
-  }
-
-private:
-  rt::Store &store;
-  std::string prefix;
-};
-
-/// A store on links that exist already. As Gloo connects, all members set a key
-/// at the same points, and before they ask for those of the others.
-class GatheringStore final : public Store {
-public:
-  explicit GatheringStore(Communicator &links) : links(links) {}
-
-  void set(std::string_view key, std::string_view value) override {
-    std::vector<std::string> keys = gatherStrings(links, key),
-                             values = gatherStrings(links, value);
-    for (size_t member = 0; member < keys.size(); ++member)
-      known[keys[member]] = values[member];
-  }
-
-  std::string get(std::string_view key) override {
-    auto found = known.find(key);
-    if (found == known.end())
-      throw Error("no rank has given Gloo's key '{}'", key);
-    return found->second;
-  }
-
-private:
-  Communicator &links;
-  std::map<std::string, std::string, std::less<>> known;
-};
+std::string nameOfInterface(const std::string &interface) {
+  return interface.empty() ? "the host's name"
+                           : fmt::format("network interface '{}'", interface);
+}
 
 class GlooCommunicator final : public HostCommunicator {
 public:
-  GlooCommunicator(Store &store, std::string_view name, Membership membership,
-                   const std::string &interface)
-      : HostCommunicator(std::move(membership)), interface(interface),
-        peers(size()) {
+  GlooCommunicator(Membership membership, std::string interface,
+                   const Introduction &introduce)
+      : HostCommunicator(std::move(membership)),
+        interface(std::move(interface)), peers(size()) {
     SigpipeShield shield;
-    gloo::transport::tcp::attr address;
-    address.iface = interface;
-    std::shared_ptr<gloo::transport::Device> device =
-        gloo::transport::tcp::CreateDevice(address);
-    context = std::make_unique<gloo::rendezvous::Context>(rank(), size());
+    connect(introduce(listen()));
     context->setTimeout(group.timeout);
-    GlooStore glooStore(store, name);
-    context->connectFullMesh(glooStore, device);
-
     forEachPeer([&](Peer &peer, unsigned index) {
       peer.farewell = context->createUnboundBuffer(peer.reason.data(),
                                                    peer.reason.size() - 1);
@@ -130,8 +84,9 @@ public:
   ~GlooCommunicator() override { abort(""); }
 
   std::unique_ptr<HostCommunicator> duplicate() override {
-    GatheringStore store(*this);
-    return std::make_unique<GlooCommunicator>(store, "", group, interface);
+    return std::make_unique<GlooCommunicator>(
+        group, interface,
+        [this](const std::string &ours) { return gatherStrings(*this, ours); });
   }
 
   void poll() override {
@@ -149,11 +104,42 @@ private:
   struct Peer {
     std::array<char, 1024> reason{};
     bool reasonArrived = false;
-    GlooBuffer farewell;
+    GlooBuffer farewell, ownFarewell;
     /// Waits for a message that is never sent, and so fails with the link.
     GlooBuffer silence;
     GlooBuffer in, out;
   };
+
+  /// Opens a socket for each peer. Returns their addresses, end to end.
+  std::string listen() {
+    gloo::transport::tcp::attr place;
+    place.iface = interface;
+    context = gloo::transport::tcp::CreateDevice(place)->createContext(rank(),
+                                                                       size());
+    // Gloo waits five times this long for a connection.
+    context->setTimeout(std::max(group.timeout / 5, Timeout(1)));
+    std::string addresses;
+    for (unsigned index = 0; index < size(); ++index)
+      if (index != rank()) {
+        std::vector<char> own = context->createPair(index)->address().bytes();
+        addresses.append(own.begin(), own.end());
+      }
+    return addresses;
+  }
+
+  void connect(const std::vector<std::string> &addresses) {
+    forEachPeer([&](Peer &, unsigned index) {
+      size_t bytes = addresses[index].size() / (size() - 1);
+      auto ours =
+          addresses[index].begin() + bytes * (rank() - (rank() > index));
+      try {
+        context->getPair(index)->connect({ours, ours + bytes});
+      } catch (const gloo::Exception &error) {
+        throw Error("cannot connect to rank {} over {}: {}", group.ranks[index],
+                    nameOfInterface(interface), error.what());
+      }
+    });
+  }
 
   /// Turns Gloo's failures into an Error that names the peer.
   template <typename Visit>
@@ -163,14 +149,14 @@ private:
         if (index != rank())
           visit(peers[index], index);
       } catch (const gloo::IoException &) {
-        throw Clock::now() >= deadline ? timedOut(index) : explainLoss(index);
+        throw explainLoss(index);
       }
     }
   }
 
   void exchange(std::span<const Messages> messages) override {
     SigpipeShield shield;
-    deadline = Clock::now() + group.timeout;
+    Clock::time_point deadline = Clock::now() + group.timeout;
     forEachPeer([&](Peer &peer, unsigned index) {
       auto [out, in] = messages[index];
       if (!in.empty()) {
@@ -183,20 +169,15 @@ private:
         peer.out->send(index, FirstSized + out.size());
       }
     });
-    forEachPeer([&](Peer &peer, unsigned) {
-      if (peer.in)
-        waiter.await(*peer.in, [&] { return peer.in->waitRecv(timeLeft()); });
-      if (peer.out)
-        waiter.await(*peer.out, [&] { return peer.out->waitSend(timeLeft()); });
-      peer.in.reset();
-      peer.out.reset();
+    forEachPeer([&](Peer &peer, unsigned index) {
+      auto finish = [&](GlooBuffer &buffer, GlooWaiter::Wait wait) {
+        if (buffer && !waiter.await(*buffer, wait, deadline))
+          throw timedOut(index);
+        buffer.reset();
+      };
+      finish(peer.in, &UnboundBuffer::waitRecv);
+      finish(peer.out, &UnboundBuffer::waitSend);
     });
-    deadline = Clock::time_point::max();
-  }
-
-  Timeout timeLeft() const {
-    return std::max(Timeout(1),
-                    std::chrono::ceil<Timeout>(deadline - Clock::now()));
   }
 
   static bool isConnected(Peer &peer) {
@@ -229,32 +210,40 @@ private:
   void leave(std::string_view reason) noexcept override {
     SigpipeShield shield;
     std::string text(reason.substr(0, sizeof(Peer::reason) - 2));
-    for (unsigned index = 0; index < size(); ++index)
-      if (index != rank())
-        sayFarewell(index, text);
+    // A peer that has stopped reading times out, and that closes every link. So
+    // all are sent before any is waited for.
+    constexpr Timeout patience(100);
+    forEachListener([&](Peer &peer, unsigned index) {
+      peer.ownFarewell =
+          context->createUnboundBuffer(text.data(), text.size() + 1);
+      peer.ownFarewell->send(index, Farewell);
+    });
+    forEachListener([&](Peer &peer, unsigned) {
+      if (peer.ownFarewell)
+        peer.ownFarewell->waitSend(patience);
+    });
     // Closes the links: every buffer holds them open too.
     context.reset();
     peers.clear();
   }
 
-  /// Returns whether the peer was still there to hear it.
-  bool sayFarewell(unsigned index, std::string &text) {
-    constexpr Timeout patience(100);
-    try {
-      GlooBuffer buffer =
-          context->createUnboundBuffer(text.data(), text.size() + 1);
-      buffer->send(index, Farewell);
-      return buffer->waitSend(patience);
-    } catch (const std::exception &) {
-      return false;
+  /// Passes over the peers that are no longer there to hear us.
+  template <typename Visit>
+  void forEachListener(Visit visit) {
+    for (unsigned index = 0; index < size(); ++index) {
+      try {
+        if (index != rank())
+          visit(peers[index], index);
+      } catch (const std::exception &) {
+        peers[index].ownFarewell.reset();
+      }
     }
   }
 
   std::string interface;
-  std::unique_ptr<gloo::rendezvous::Context> context;
+  std::shared_ptr<gloo::transport::Context> context;
   std::vector<Peer> peers;
   GlooWaiter waiter;
-  Clock::time_point deadline = Clock::time_point::max();
 };
 
 } // namespace
@@ -262,16 +251,27 @@ private:
 std::unique_ptr<Communicator>
 createGlooCommunicator(Store &store, std::string_view name, Membership group,
                        const std::string &interface) {
+  auto introduce = [&](const std::string &ours) {
+    auto keyOf = [&](unsigned rank) {
+      return fmt::format("{}/{}", name, rank);
+    };
+    store.set(keyOf(group.ranks[group.position]), ours);
+    std::vector<std::string> all;
+    for (unsigned rank : group.ranks) {
+      all.push_back(within(fmt::format("rank {} did not join", rank),
+                           [&] { return store.get(keyOf(rank)); }));
+      if (all.back().size() != ours.size())
+        throw Error("the store's '{}' has {} bytes, not {}", keyOf(rank),
+                    all.back().size(), ours.size());
+    }
+    return all;
+  };
   auto explain = [&](const std::exception &error) {
     return Error("cannot connect the ranks over {}: {}",
-                 interface.empty()
-                     ? "the host's name"
-                     : fmt::format("network interface '{}'", interface),
-                 error.what());
+                 nameOfInterface(interface), error.what());
   };
   try {
-    return std::make_unique<GlooCommunicator>(store, name, std::move(group),
-                                              interface);
+    return std::make_unique<GlooCommunicator>(group, interface, introduce);
   } catch (const gloo::Exception &error) {
     throw explain(error);
   } catch (const gloo::EnforceNotMet &error) {

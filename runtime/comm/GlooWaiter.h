@@ -10,24 +10,31 @@
 
 namespace fp8::rt {
 
-/// Gloo closes its links when a wait times out, so one cannot wait in slices.
-/// Instead a thread wakes the waiter now and then, to check for interrupts.
+/// Gloo closes all its links when a wait times out, after which we could tell
+/// no peer why. So its waits never do: a thread wakes the waiter now and then,
+/// to check for interrupts and the deadline.
 class GlooWaiter {
 public:
   using Buffer = gloo::transport::UnboundBuffer;
 
-  /// Calls `wait` until it returns true. It must be a wait on `buffer`.
-  template <typename Wait>
-  void await(Buffer &buffer, Wait wait) {
+  using Wait = bool (Buffer::*)(Timeout);
+
+  /// Returns false if the deadline came first.
+  bool await(Buffer &buffer, Wait wait, Clock::time_point deadline) {
+    constexpr std::chrono::hours never(1);
+    bool done = false;
     watch(&buffer);
     try {
-      while (!wait())
+      do {
         checkInterrupt();
+        done = (buffer.*wait)(never);
+      } while (!done && Clock::now() < deadline);
     } catch (...) {
       watch(nullptr);
       throw;
     }
     watch(nullptr);
+    return done;
   }
 
 private:

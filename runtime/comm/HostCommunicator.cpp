@@ -9,6 +9,7 @@
 
 #include "comm/HostCommunicator.h"
 
+#include "comm/Reason.h"
 #include "comm/Reduce.h"
 #include "support/Checked.h"
 
@@ -63,7 +64,7 @@ void HostCommunicator::exchangeWithEach(MessagesFor messagesFor) {
   try {
     exchange(messages);
   } catch (const std::exception &error) {
-    abort(error.what());
+    abort(reasonOf(error));
     throw;
   }
 }

@@ -8,10 +8,18 @@
 #include "support/Notifier.h"
 
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <vector>
 
 namespace fp8::rt {
+
+/// The members of a group that is not part of a larger one.
+inline std::vector<unsigned> allRanks(unsigned size) {
+  std::vector<unsigned> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
 
 /// One rank's place in a group.
 struct Membership {

@@ -1,7 +1,7 @@
 //===- NcclCommunicator.cpp - Collectives over NCCL -----------------------===//
 
 #include "cuda/CudaDevice.h"
-#include "support/Error.h"
+#include "support/Context.h"
 
 #include <algorithm>
 
@@ -67,7 +67,9 @@ ncclUniqueId shareId(Store &store, std::string_view group, unsigned rank) {
     store.set(key, {id.internal, sizeof id.internal});
     return id;
   }
-  std::string value = store.get(key);
+  std::string value =
+      within(fmt::format("rank 0 of NCCL group '{}' did not join", group),
+             [&] { return store.get(key); });
   if (value.size() != sizeof id.internal)
     throw Error("the store's '{}' is no NCCL id: it has {} bytes, not {}", key,
                 value.size(), sizeof id.internal);

@@ -2,13 +2,11 @@
 
 #include "group/Group.h"
 
-#include "comm/DirectoryStore.h"
-#include "comm/Gloo.h"
+#include "comm/HostCommunicator.h"
+#include "comm/Reason.h"
 #include "cuda/Cuda.h"
-#include "support/Context.h"
+#include "executor/BorrowedStream.h"
 #include "support/Interrupt.h"
-
-#include <numeric>
 
 namespace fp8::rt {
 namespace {
@@ -45,34 +43,12 @@ void checkCaller(const std::function<bool()> &isInterrupted) {
 
 std::unique_ptr<Communicator> Group::connect(const Rendezvous &place,
                                              Timeout timeout) {
-  if (place.size > Mesh::maxRanks)
-    throw Error("a group of {} ranks is above the limit of {}", place.size,
-                Mesh::maxRanks);
-  if (place.rank >= place.size)
-    throw Error("there is no rank {} in a group of {}", place.rank, place.size);
-
+  place.check("group");
   std::unique_ptr<Store> store = place.openStore(timeout);
-  auto keyOf = [](unsigned rank) { return fmt::format("member-{}", rank); };
-  std::string size = std::to_string(place.size);
-  store->set(keyOf(place.rank), size);
-  for (unsigned rank = 0; rank < place.size; ++rank) {
-    std::string theirs = within(fmt::format("rank {} did not join", rank),
-                                [&] { return store->get(keyOf(rank)); });
-    if (theirs != size)
-      throw Error("rank {} expects a group of {}, and rank {} one of {}",
-                  place.rank, size, rank, theirs);
-  }
-
-  std::vector<unsigned> ranks(place.size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  std::unique_ptr<Communicator> links = createGlooCommunicator(
-      *store, "group", {std::move(ranks), place.rank, timeout},
-      place.interface);
-  // Every rank has greeted us, and so is done with the store.
-  auto *folder = dynamic_cast<DirectoryStore *>(store.get());
-  if (folder && place.rank == 0)
-    folder->discard();
-  return links;
+  if (auto other = place.compare(*store, "member", std::to_string(place.size)))
+    throw Error("rank {} expects a group of {}, and rank {} one of {}",
+                place.rank, place.size, other->rank, other->claim);
+  return place.connect(*store, "group", allRanks(place.size), timeout);
 }
 
 Group::Group(std::unique_ptr<Communicator> links, Timeout timeout,
@@ -102,7 +78,7 @@ void Group::useLinks(const std::function<void(Communicator &)> &work) {
     Interruptible scope([this] { checkCaller(isInterrupted); });
     work(*host);
   } catch (const std::exception &error) {
-    failure = error.what();
+    failure = reasonOf(error);
     host->abort(*failure);
     if (nccl)
       nccl->abort(*failure);
@@ -152,14 +128,8 @@ uint64_t Group::deliverOnGpu(const Request &request) {
   }
 
   uint64_t bytes = 0;
-  try {
-    gpu->borrowStream(request.options.cuda_stream);
-    bytes = onGpu->deliver(request);
-  } catch (...) {
-    gpu->returnStream();
-    throw;
-  }
-  gpu->returnStream();
+  onBorrowedStream(*gpu, request.options.cuda_stream,
+                   [&] { bytes = onGpu->deliver(request); });
   return bytes;
 }
 

@@ -3,9 +3,9 @@
 #ifndef FP8RT_GROUP_GROUP_H
 #define FP8RT_GROUP_GROUP_H
 
+#include "comm/Rendezvous.h"
 #include "group/Agreement.h"
 #include "group/Courier.h"
-#include "session/World.h"
 
 namespace fp8::rt {
 

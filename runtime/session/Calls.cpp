@@ -2,6 +2,7 @@
 
 #include "session/Session.h"
 
+#include "executor/BorrowedStream.h"
 #include "program/Access.h"
 #include "support/DType.h"
 
@@ -196,18 +197,6 @@ size_t Session::callOn(unsigned member, unsigned index, bool refreshes) {
   return copied + executor.detach(entry, outputs);
 }
 
-template <typename Work>
-static void onStream(Accelerator &gpu, void *stream, Work work) {
-  try {
-    gpu.borrowStream(stream);
-    work();
-  } catch (...) {
-    gpu.returnStream();
-    throw;
-  }
-  gpu.returnStream();
-}
-
 size_t Session::call(unsigned index, std::span<const fp8rt_buffer> inputs,
                      std::span<const fp8rt_buffer> outputs, void *stream) {
   checkLoaded();
@@ -225,7 +214,7 @@ size_t Session::call(unsigned index, std::span<const fp8rt_buffer> inputs,
     // Other GPUs cannot queue on the stream, so the host waits for it instead.
     bool isAlone = executors.size() == 1;
     shared->endOnFailure([&] {
-      onStream(*shared->ranks[0]->gpu, stream, [&] {
+      onBorrowedStream(*shared->ranks[0]->gpu, stream, [&] {
         if (isAlone)
           copied = callOn(0, index, refreshes);
         else

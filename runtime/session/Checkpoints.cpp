@@ -6,8 +6,6 @@
 #include "comm/Threads.h"
 #include "program/Access.h"
 
-#include <numeric>
-
 namespace fp8::rt {
 
 using namespace checkpoint;
@@ -74,13 +72,12 @@ void Session::forEachState(
 std::vector<Outcome> Session::withHostLinks(
     const std::function<Outcome(unsigned, Communicator &)> &job) {
   shared->checkRunning();
-  std::vector<unsigned> members(executors.size());
-  std::iota(members.begin(), members.end(), 0);
   std::vector<std::unique_ptr<Communicator>> threads;
   if (!shared->world)
-    threads = createThreadCommunicators(members, shared->options.timeout);
+    threads = createThreadCommunicators(allRanks(executors.size()),
+                                        shared->options.timeout);
 
-  std::vector<Outcome> outcomes(members.size());
+  std::vector<Outcome> outcomes(executors.size());
   std::optional<std::string> refusal;
   shared->onEachRank([&](unsigned member) {
     Communicator &links =
@@ -92,7 +89,7 @@ std::vector<Outcome> Session::withHostLinks(
       if (member == 0)
         refusal = error.what();
     } catch (const std::exception &error) {
-      links.abort(error.what());
+      links.abort(reasonOf(error));
       throw;
     }
   });

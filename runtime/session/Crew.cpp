@@ -14,6 +14,9 @@ Crew::Crew(unsigned size) {
   } catch (const std::system_error &error) {
     dismiss();
     throw Error("cannot start threads for {} ranks: {}", size, error.what());
+  } catch (...) {
+    dismiss();
+    throw;
   }
 }
 

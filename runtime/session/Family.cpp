@@ -105,7 +105,7 @@ std::vector<std::unique_ptr<Device>> Family::admit(const Program &program) {
       world->checkSame(program);
     for (unsigned axis : axesWithCollectives(program.root()))
       if (!ranks[0]->communicators[axis]) {
-        connect(program, axis, devices);
+        connect(program, axis);
         log("axis '{}' is connected", nameOfAxis(program, axis));
       }
     if (world)
@@ -148,39 +148,44 @@ Family::createDevices(const Program &program) {
   return devices;
 }
 
-void Family::connect(const Program &program, unsigned axis,
-                     std::span<const std::unique_ptr<Device>> devices) {
+void Family::connect(const Program &program, unsigned axis) {
   const Mesh &mesh = program.mesh();
-  auto nameOfGroup = [&](const Rank &rank) {
-    return fmt::format("axis-{}-from-{}", axis,
-                       mesh.neighbor(rank.number, axis, 0));
-  };
-  if (auto lent = options.lentComms.find(nameOfAxis(program, axis));
-      lent != options.lentComms.end()) {
-    Rank &rank = *ranks.front();
-    rank.communicators[axis] = borrowNcclCommunicator(
-        rank.gpu, lent->second, lent->first, mesh.coordinate(rank.number, axis),
-        mesh.extent(axis), options.timeout);
-    return;
-  }
-  if (!program.targetsCpu())
-    return onEachRank([&](unsigned member) {
-      Rank &rank = *ranks[member];
-      rank.communicators[axis] = createNcclCommunicator(
-          *devices[member], world ? world->store() : *localStore,
-          nameOfGroup(rank), mesh.coordinate(rank.number, axis),
-          mesh.extent(axis), options.timeout);
-    });
+  if (program.targetsCpu() && !world)
+    return connectThreads(mesh, axis);
 
-  for (const std::unique_ptr<Rank> &rank : ranks) {
-    std::vector<unsigned> group = mesh.group(rank->number, axis);
-    if (world) {
-      rank->communicators[axis] = world->connect(nameOfGroup(*rank), group);
-    } else if (rank->number == group.front()) {
-      for (auto &member : createThreadCommunicators(group, options.timeout)) {
-        Rank &owner = *ranks[group[member->rank()]];
-        owner.communicators[axis] = std::move(member);
-      }
+  std::string axisName = nameOfAxis(program, axis);
+  onEachRank([&](unsigned member) {
+    Rank &rank = *ranks[member];
+    std::unique_ptr<Communicator> &links = rank.communicators[axis];
+    std::string name = fmt::format("axis-{}-from-{}", axis,
+                                   mesh.neighbor(rank.number, axis, 0));
+    unsigned position = mesh.coordinate(rank.number, axis);
+    if (program.targetsCpu()) {
+      Interruptible scope([this] {
+        checkCaller();
+        checkPeers();
+      });
+      links = world->connect(name, mesh.group(rank.number, axis));
+    } else if (auto lent = options.lentComms.find(axisName);
+               lent != options.lentComms.end()) {
+      links = borrowNcclCommunicator(rank.gpu, lent->second, axisName, position,
+                                     mesh.extent(axis), options.timeout);
+    } else {
+      links = createNcclCommunicator(
+          rank.gpu, world ? world->store() : *localStore, name, position,
+          mesh.extent(axis), options.timeout);
+    }
+  });
+}
+
+void Family::connectThreads(const Mesh &mesh, unsigned axis) {
+  for (unsigned first = 0; first < ranks.size(); ++first) {
+    if (mesh.coordinate(first, axis) != 0)
+      continue;
+    std::vector<unsigned> group = mesh.group(first, axis);
+    for (auto &member : createThreadCommunicators(group, options.timeout)) {
+      Rank &owner = *ranks[group[member->rank()]];
+      owner.communicators[axis] = std::move(member);
     }
   }
 }
@@ -228,6 +233,9 @@ void Family::checkPeers() const {
 }
 
 void Family::checkCaller() {
+  // NCCL would not notice a dead peer before the timeout, or name it.
+  if (world && ranks[0]->gpu)
+    checkPeers();
   checkRunning();
   if (!options.isInterrupted || !options.isInterrupted())
     return;

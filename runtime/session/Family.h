@@ -3,6 +3,7 @@
 #ifndef FP8RT_SESSION_FAMILY_H
 #define FP8RT_SESSION_FAMILY_H
 
+#include "comm/Reason.h"
 #include "executor/Pool.h"
 #include "session/Crew.h"
 #include "session/World.h"
@@ -95,9 +96,10 @@ public:
 
 private:
   std::vector<std::unique_ptr<Device>> createDevices(const Program &program);
-  void connect(const Program &program, unsigned axis,
-               std::span<const std::unique_ptr<Device>> devices);
+  void connect(const Program &program, unsigned axis);
+  void connectThreads(const Mesh &mesh, unsigned axis);
   void noteFailure(std::string_view reason);
+  /// What long work asks now and then, on the caller's thread.
   void checkCaller();
 
   /// Such as "cpu with mesh tp=2".
@@ -119,7 +121,7 @@ void Family::endOnFailure(Work work) {
     Interruptible scope([this] { checkCaller(); });
     work();
   } catch (const std::exception &error) {
-    noteFailure(error.what());
+    noteFailure(reasonOf(error));
   }
   if (!failed)
     return;
@@ -137,7 +139,7 @@ void Family::onEachRank(Job job) {
           scope.emplace([this] { checkRunning(); });
         job(member);
       } catch (const std::exception &error) {
-        noteFailure(error.what());
+        noteFailure(reasonOf(error));
         // Ranks in this process are still at work, and must not wait for us.
         if (ranks.size() > 1)
           ranks[member]->abort(failure);

@@ -2,15 +2,12 @@
 
 #include "session/World.h"
 
-#include "comm/DirectoryStore.h"
-#include "comm/Gloo.h"
+#include "comm/HostCommunicator.h"
 #include "program/Validate.h"
-#include "support/Context.h"
 
 #include <xxhash.h>
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
 namespace fp8::rt {
@@ -34,12 +31,7 @@ static uint64_t identify(const Program &program) {
 World::World(const Program &program, Rendezvous place, Timeout timeout)
     : rendezvous(std::move(place)), timeout(timeout) {
   unsigned size = rendezvous.size;
-  if (size > Mesh::maxRanks)
-    throw Error("a world of {} ranks is above the limit of {}", size,
-                Mesh::maxRanks);
-  if (rendezvous.rank >= size)
-    throw Error("there is no rank {} in a world of {}", rendezvous.rank, size);
-
+  rendezvous.check("world");
   if (size != program.mesh().size()) {
     // Peers that are there should hear of it, but we do not wait long for them.
     std::string peers;
@@ -53,9 +45,7 @@ World::World(const Program &program, Rendezvous place, Timeout timeout)
   }
 
   meet(program, timeout);
-  std::vector<unsigned> ranks(size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  everyone = connect("world", std::move(ranks));
+  everyone = connect("world", allRanks(size));
   gathered.resize(size);
 }
 
@@ -67,34 +57,22 @@ Store &World::store() {
 
 void World::meet(const Program &program, Timeout patience) {
   keys = rendezvous.openStore(patience);
-  auto keyOf = [](unsigned rank) { return fmt::format("rank-{}", rank); };
   std::string ours = fmt::format("program {:016x} in a world of {}",
                                  identify(program), rendezvous.size);
-  keys->set(keyOf(rendezvous.rank), ours);
-  for (unsigned rank = 0; rank < rendezvous.size; ++rank) {
-    std::string theirs = within(fmt::format("rank {} did not join", rank),
-                                [&] { return keys->get(keyOf(rank)); });
-    if (theirs != ours)
-      throw Error("the ranks have different programs or world sizes: rank {} "
-                  "has {}, and rank {} has {}",
-                  rendezvous.rank, ours, rank, theirs);
-  }
+  if (auto other = rendezvous.compare(*keys, "rank", ours))
+    throw Error("the ranks have different programs or world sizes: rank {} has "
+                "{}, and rank {} has {}",
+                rendezvous.rank, ours, other->rank, other->claim);
 }
 
 std::unique_ptr<Communicator> World::connect(std::string_view name,
                                              std::vector<unsigned> ranks) {
-  unsigned position = std::ranges::find(ranks, rendezvous.rank) - ranks.begin();
-  return createGlooCommunicator(store(), name,
-                                {std::move(ranks), position, timeout},
-                                rendezvous.interface);
+  return rendezvous.connect(store(), name, std::move(ranks), timeout);
 }
 
 void World::finishConnecting() {
-  maximum(0);
-  auto *folder = dynamic_cast<DirectoryStore *>(keys.get());
-  if (folder && rendezvous.rank == 0)
-    folder->discard();
   keys.reset();
+  maximum(0);
 }
 
 void World::gather(uint64_t value) {

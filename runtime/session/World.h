@@ -3,26 +3,10 @@
 #ifndef FP8RT_SESSION_WORLD_H
 #define FP8RT_SESSION_WORLD_H
 
-#include "comm/Communicator.h"
-#include "comm/Store.h"
+#include "comm/Rendezvous.h"
 #include "program/Program.h"
-#include "support/Notifier.h"
-
-#include <functional>
 
 namespace fp8::rt {
-
-/// How a process joins others as one rank.
-struct Rendezvous {
-  unsigned rank = 0;
-  unsigned size = 1;
-  /// Its number among the ranks of its host.
-  unsigned localRank = 0;
-  /// Opens the store in which the ranks meet, whose waits last this long.
-  std::function<std::unique_ptr<Store>(Timeout)> openStore;
-  /// The network interface; empty for the address of the host's name.
-  std::string interface;
-};
 
 /// Links all ranks on the host side, whatever their devices.
 class World {
@@ -39,7 +23,7 @@ public:
   std::unique_ptr<Communicator> connect(std::string_view name,
                                         std::vector<unsigned> ranks);
 
-  /// Waits until every rank has made all its links, then closes the store.
+  /// Closes the store, and waits until every rank has made all its links.
   void finishConnecting();
 
   /// The largest `value` of any rank.

@@ -19,8 +19,9 @@ fp8_add_gtest(runtime-test
   SOURCES ApiTest.cpp AttentionTest.cpp CallTest.cpp CollectiveTest.cpp
           CommunicatorTest.cpp ConvertTest.cpp DeviceTest.cpp Draft.cpp
           FailureTest.cpp FiniteTest.cpp FolderTest.cpp FromC.c Group.cpp
-          HostTest.cpp Machine.cpp MemoryTest.cpp ProgramTest.cpp ReplicaTest.cpp
-          RestoreTest.cpp SafetensorsTest.cpp SessionTest.cpp SiblingTest.cpp
+          HostTest.cpp Machine.cpp MemoryTest.cpp ProcessFaultTest.cpp
+          ProgramTest.cpp ReplicaTest.cpp RestoreTest.cpp
+          SafetensorsTest.cpp SessionTest.cpp SiblingTest.cpp
           StoreTest.cpp TraceTest.cpp
           ${gpu_kernels}/kernels.ptx
   LIBRARIES fp8rt fp8rt-core fp8-cuda-headers

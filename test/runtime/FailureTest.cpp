@@ -1,6 +1,7 @@
 //===- FailureTest.cpp - Ranks that die, lag or differ --------------------===//
 
 #include "Group.h"
+#include "comm/Threads.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -69,6 +70,53 @@ TEST_P(HostGroup, NoticesAPeerThatLeft) {
   });
   EXPECT_THAT(errors,
               ElementsAre("rank 11 left before the work was done", "no error"));
+}
+
+TEST_P(HostGroup, ARankThatTimesOutTellsThoseWhoWaitForIt) {
+  std::latch firstGaveUp(1), gaveUp(2);
+  auto errors = runGroup(GetParam(), 3, 2s, [&](Member &member) {
+    unsigned rank = member.group->rank();
+    if (rank == 2)
+      return gaveUp.wait();
+    char byte = 0;
+    auto receive = [&] {
+      member.group->recv({nullptr, &byte, 1}, rank + 1, fb::Stream::Compute);
+    };
+    // Rank 0 begins to wait once rank 1 has given up.
+    if (rank == 0)
+      firstGaveUp.wait();
+    EXPECT_THAT(errorOf(receive),
+                HasSubstr("timed out after 2 s waiting for rank 12"));
+    if (rank == 1)
+      firstGaveUp.count_down();
+    gaveUp.count_down();
+  });
+  EXPECT_THAT(errors, Each("no error"));
+}
+
+TEST(Failure, AThreadIsAbsentOrFailsAtEachKindOfCollective) {
+  using Call = void (*)(Communicator &, Transfer);
+  constexpr fb::Stream on = fb::Stream::Compute;
+  static constexpr Reduction sum{fb::DType::F32, fb::Combiner::Sum};
+  for (Call call : std::initializer_list<Call>{
+           [](auto &group, auto each) { group.allReduce({&each, 1}, sum, on); },
+           [](auto &group, auto each) { group.reduceScatter(each, sum, on); },
+           [](auto &group, auto each) { group.allGather(each, on); },
+           [](auto &group, auto each) { group.allToAll(each, on); },
+           [](auto &group, auto each) { group.broadcast(each, 0, on); },
+           [](auto &group, auto each) { group.broadcast(each, 1, on); },
+           [](auto &group, auto each) { group.send(each, 1, on); },
+           [](auto &group, auto each) { group.recv(each, 1, on); }}) {
+    Floats source(2), result(2);
+    Transfer transfer{source.data(), result.data(), sizeof(float)};
+    auto absent = createThreadCommunicators({10, 11}, 20ms);
+    EXPECT_EQ(errorOf([&] { call(*absent[0], transfer); }),
+              "timed out after 0.02 s waiting for rank 11");
+    auto failing = createThreadCommunicators({10, 11}, patience);
+    std::jthread peer([&] { failing[1]->abort("the disk is full"); });
+    EXPECT_EQ(errorOf([&] { call(*failing[0], transfer); }),
+              "rank 11 failed: the disk is full");
+  }
 }
 
 TEST_P(HostGroup, SurvivesMismatchedSizes) {

@@ -25,13 +25,25 @@ void meet(const TemporaryFolder &folder, const std::string &run,
 
 TEST(DirectoryStore, EarlierRunsDoNotMisleadWhicheverRankIsLate) {
   TemporaryFolder folder;
+  std::filesystem::path here = folder.path / "made/here";
   meet(folder, "first", 0);
   for (unsigned late = 0; late < 3; ++late) {
     // As a run leaves them that is killed while its ranks meet.
     folder.write("made/here/hello-1", "0123456789abcdef");
     folder.write("made/here/welcome-1", "0123456789abcdefrun-0");
+    std::filesystem::create_directories(here / "run-0/fp8rt-seats");
+    folder.write("made/here/run-0/fp8rt-seats/1", "");
     meet(folder, std::to_string(late), late);
+    EXPECT_TRUE(std::filesystem::is_empty(here));
   }
+}
+
+TEST(DirectoryStore, LeavesAloneWhatIsNotItsOwn) {
+  TemporaryFolder folder;
+  std::filesystem::create_directories(folder.path / "made/here/run-1");
+  std::filesystem::path notes = folder.write("made/here/run-1/notes", "kept");
+  meet(folder, "first", 0);
+  EXPECT_EQ(readFile(notes), "kept");
 }
 
 TEST(DirectoryStore, NamesWhatDoesNotCome) {
@@ -43,6 +55,7 @@ TEST(DirectoryStore, NamesWhatDoesNotCome) {
   EXPECT_THAT(
       errorOf([&] { DirectoryStore(folder.path, 0, 1, 20ms).get("key"); }),
       HasSubstr("after 0.02 s waiting for 'key'"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path));
 }
 
 TEST(DirectoryStore, NamesAFolderThatCannotBeMade) {
