@@ -2,6 +2,8 @@
 
 #include "Launch.h"
 
+#include "Signals.h"
+
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <map>
+#include <utility>
 
 namespace fp8::tools {
 namespace {
@@ -38,21 +41,23 @@ std::optional<uint32_t> numberIn(const char *variable) {
 }
 
 /// The children and their rendezvous folder. Destroying it removes both.
-class Family {
+class Children {
 public:
-  Family() : folder(std::filesystem::temp_directory_path() / "fp8-run-XXXXXX") {
+  Children()
+      : folder(std::filesystem::temp_directory_path() / "fp8-run-XXXXXX") {
     // We take these signals in wait(), so that they cannot cut the cleaning
     // short.
     std::signal(SIGCHLD, SIG_DFL);
     sigemptyset(&awaited);
-    for (int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP})
+    sigaddset(&awaited, SIGCHLD);
+    for (int signal : stopSignals())
       sigaddset(&awaited, signal);
     sigprocmask(SIG_BLOCK, &awaited, &originalMask);
     if (!mkdtemp(folder.data()))
       fail("cannot make the folder '{}': {}", folder, std::strerror(errno));
   }
 
-  ~Family() {
+  ~Children() {
     for (auto [pid, rank] : running)
       kill(pid, SIGKILL);
     for (auto [pid, rank] : running)
@@ -81,30 +86,41 @@ public:
         }));
   }
 
-  /// After a failure the others have a moment to say what they saw, and no
-  /// more.
+  /// After a failure the others have a moment to say what they saw.
   int wait() {
     constexpr timespec grace{.tv_sec = 2};
     while (!running.empty()) {
-      int signal = sigtimedwait(&awaited, nullptr, failed ? &grace : nullptr);
+      int signal = sigtimedwait(&awaited, nullptr,
+                                failed && !dismissed ? &grace : nullptr);
       if (signal == SIGCHLD)
         reap();
+      else if (signal > 0 && dismissed)
+        break;
       else if (signal > 0)
         interrupt(signal);
       else if (errno != EINTR)
-        break;
+        dismiss();
     }
     return failed ? 1 : 0;
   }
 
 private:
-  /// Passes the signal on, and so lets rank 0 finish a file that it is writing.
   void interrupt(int signal) {
+    if (!std::exchange(interrupted, true))
+      fmt::print(stderr, "fp8-run: error: stopped by signal {} ({})\n", signal,
+                 strsignal(signal));
     failed = true;
-    fmt::print(stderr, "fp8-run: error: stopped by signal {} ({})\n", signal,
-               strsignal(signal));
     for (auto [pid, rank] : running)
       kill(pid, signal);
+  }
+
+  /// Rank 0 may have a draft to finish or remove, however slow its disk is.
+  void dismiss() {
+    dismissed = true;
+    for (auto [pid, rank] : running) {
+      kill(pid, rank == 0 ? SIGTERM : SIGKILL);
+      kill(pid, SIGCONT);
+    }
   }
 
   void reap() {
@@ -113,7 +129,7 @@ private:
       auto child = running.extract(pid);
       if (!child)
         continue;
-      if (WIFSIGNALED(status))
+      if (WIFSIGNALED(status) && !interrupted && !dismissed)
         fmt::print(
             stderr, "fp8-run: error: rank {} was killed by signal {} ({})\n",
             child.mapped(), WTERMSIG(status), strsignal(WTERMSIG(status)));
@@ -124,7 +140,7 @@ private:
   std::string folder;
   sigset_t awaited, originalMask;
   std::map<pid_t, uint32_t> running;
-  bool failed = false;
+  bool failed = false, interrupted = false, dismissed = false;
 };
 
 } // namespace
@@ -145,10 +161,10 @@ int launchProcesses(uint32_t ranks,
   if (ranks > limit)
     fail("the program has {} ranks, and --processes starts at most {}", ranks,
          limit);
-  Family family;
+  Children children;
   for (uint32_t rank = 0; rank < ranks; ++rank)
-    family.start(rank, ranks, body);
-  return family.wait();
+    children.start(rank, ranks, body);
+  return children.wait();
 }
 
 } // namespace fp8::tools

@@ -2,8 +2,10 @@
 
 #include "Outputs.h"
 
+#include "Destinations.h"
+#include "Signals.h"
+
 #include <csignal>
-#include <filesystem>
 
 namespace fp8::tools {
 
@@ -22,8 +24,8 @@ void Outputs::add(const fp8rt_tensor_info &info, std::vector<std::byte> data) {
 void Outputs::save(const std::string &path) const {
   // The run is as good as done, so a request to stop no longer cuts it short,
   // which would leave the file's draft behind.
-  if (std::error_code error; !std::filesystem::is_other(path, error))
-    for (int signal : {SIGINT, SIGTERM, SIGHUP})
+  if (getsADraft(path))
+    for (int signal : stopSignals())
       std::signal(signal, SIG_IGN);
   tensors.save(path);
 }

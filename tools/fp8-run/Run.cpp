@@ -3,17 +3,17 @@
 #include "Run.h"
 
 #include "Bench.h"
+#include "Destinations.h"
 #include "Outputs.h"
 #include "Resuming.h"
+#include "Signals.h"
 #include "fp8rt/Checkpoints.h"
 #include "support/Errors.h"
 
 #include <fmt/ranges.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 #include <vector>
 
@@ -35,55 +35,6 @@ uint32_t findEntry(const fp8rt::Program &program, const std::string &name) {
     fail("the program has no entry '{}'; --entry can name: {}", wanted,
          fmt::join(names, ", "));
   return found - names.begin();
-}
-
-void checkWritable(const std::string &path) {
-  std::error_code error;
-  fs::file_status status = fs::status(path, error);
-  if (fs::is_directory(status))
-    fail("cannot write '{}': it is a folder", path);
-  // A file is replaced within its folder; a device or pipe is written to.
-  fs::path changed =
-      fs::is_other(status)
-          ? fs::path(path)
-          : fs::weakly_canonical(path, error).parent_path() / ".";
-  if (access(changed.c_str(), W_OK) != 0)
-    fail("cannot write '{}': {}", path, std::strerror(errno));
-}
-
-void checkWritable(const Options &options) {
-  for (const std::string &path : {options.output, options.trace})
-    if (!path.empty())
-      checkWritable(path);
-}
-
-fs::path resolve(const std::string &path) {
-  std::error_code error;
-  fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
-  return error ? fs::path(path) : resolved;
-}
-
-std::vector<fs::path> filesToKeep(const Options &options) {
-  std::vector<fs::path> files{options.program, options.weights, options.inputs};
-  std::error_code noFolder;
-  for (const std::string &folder :
-       {options.weights, options.resume.value_or(""),
-        options.save.value_or("")})
-    for (const fs::path &file : fs::directory_iterator(folder, noFolder))
-      if (std::string name = file.filename(); name.starts_with("model") ||
-                                              name.starts_with("shard-") ||
-                                              name == "manifest.json")
-        files.push_back(file);
-  return files;
-}
-
-void checkDestination(const Options &options) {
-  fp8rt::check(fp8rt_checkpoint_check_destination(options.save->c_str()));
-  if (std::error_code error;
-      !options.output.empty() &&
-      fs::weakly_canonical(fs::absolute(options.output) / "", error) / "" ==
-          fs::weakly_canonical(fs::absolute(*options.save) / "", error) / "")
-    fail("-o and --save both name '{}'", options.output);
 }
 
 fp8rt::Tensors openIfGiven(const std::string &path) {
@@ -125,19 +76,10 @@ Job::Job(const fp8rt::Program &program, const Options &options)
       !options.stats && options.trace.empty())
     fail("there is nothing to do: give -o FILE, --save DIR, --bench, --stats, "
          "--trace FILE or --inspect");
-  for (const fs::path &input : filesToKeep(options))
-    if (std::error_code absent; fs::equivalent(options.output, input, absent))
-      fail("the output would replace '{}'", input.string());
-    else if (fs::equivalent(options.trace, input, absent))
-      fail("the trace would replace '{}'", input.string());
-  if (!options.trace.empty() && !options.output.empty() &&
-      resolve(options.trace) == resolve(options.output))
-    fail("-o and --trace both name '{}'", options.trace);
+  checkDestinations(options);
   // Under a launcher, only rank 0 need be able to write them.
   if (!options.rendezvous)
     checkWritable(options);
-  if (options.save)
-    checkDestination(options);
 }
 
 fp8rt::SessionOptions
@@ -146,6 +88,7 @@ Job::configure(const std::optional<Placement> &placement) const {
   wanted.threads = options.threads;
   wanted.timeout_seconds = options.timeout;
   wanted.check_finite = options.checkFinite;
+  wanted.interrupted = DeferredStop::isPending;
   if (!placement)
     return wanted;
 
@@ -175,13 +118,29 @@ void Job::printTraffic(const fp8rt::Session &session, uint32_t rank) const {
   std::fflush(stdout);
 }
 
+void Job::finishTrace(fp8rt::Trace &trace) const {
+  std::optional<DeferredStop> whileWriting;
+  if (getsADraft(options.trace))
+    whileWriting.emplace();
+  if (uint64_t dropped = trace.finish(options.trace))
+    fmt::print(
+        stderr,
+        "fp8-run: warning: the trace is full, and lacks the last {} steps\n",
+        dropped);
+}
+
 void Job::run(const std::optional<Placement> &placement) const {
   // Peers are met first, so that they can be told of any failure after that.
   fp8rt::SessionOptions wanted = configure(placement);
+  // A folder of the user's is not left with our files in it.
+  std::optional<DeferredStop> whileMeeting;
+  if (options.rendezvous)
+    whileMeeting.emplace();
   std::optional<fp8rt::Trace> trace;
   if (!options.trace.empty())
     trace.emplace(wanted);
   fp8rt::Session session(program, wanted);
+  whileMeeting.reset();
   // The ranks have met. Now not even killing our parent leaves the folder
   // behind.
   if (std::error_code ignored;
@@ -189,6 +148,9 @@ void Job::run(const std::optional<Placement> &placement) const {
     fs::remove_all(placement->folder, ignored);
   try {
     work(session, trace, placement);
+  } catch (const std::bad_alloc &) {
+    session.abort("out of memory");
+    throw;
   } catch (const std::exception &error) {
     session.abort(error.what());
     throw;
@@ -225,16 +187,14 @@ void Job::work(fp8rt::Session &session, std::optional<fp8rt::Trace> &trace,
       session.run(entry);
   MemoryUse memory = options.bench ? measureMemory(session) : MemoryUse{};
   if (options.save) {
+    DeferredStop whileSaving;
     fp8rt::CheckpointOptions withWeights;
     withWeights.weights = weights.get();
     fp8rt::save(session, *options.save, {}, withWeights);
   }
   // Before the timed calls, which tracing would slow.
-  if (uint64_t dropped = trace ? trace->finish(options.trace) : 0)
-    fmt::print(
-        stderr,
-        "fp8-run: warning: the trace is full, and lacks the last {} steps\n",
-        dropped);
+  if (trace)
+    finishTrace(*trace);
   if (writes) {
     fp8rt_entry_info info = program.entry(entry);
     for (uint32_t index : std::span(info.outputs, info.output_count))

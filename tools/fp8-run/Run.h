@@ -20,6 +20,7 @@ public:
 private:
   fp8rt::SessionOptions
   configure(const std::optional<Placement> &placement) const;
+  void finishTrace(fp8rt::Trace &trace) const;
   void work(fp8rt::Session &session, std::optional<fp8rt::Trace> &trace,
             const std::optional<Placement> &placement) const;
   void printTraffic(const fp8rt::Session &session, uint32_t rank) const;

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 
 #include <csignal>
+#include <cstdlib>
 
 using namespace fp8::tools;
 
@@ -96,6 +97,9 @@ static int dispatch(const Options &options) {
     return 0;
   }
   Job job(program, options);
+  // All ranks are on this machine, but NCCL would listen on its network.
+  if (!options.rendezvous)
+    setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
   if (options.processes)
     return launchProcesses(
         program.describe().ranks,

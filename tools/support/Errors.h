@@ -23,6 +23,9 @@ int reportingErrors(const char *speaker, Body body) {
     if (std::fflush(stdout) != 0)
       fail("cannot write to standard output");
     return status;
+  } catch (const std::bad_alloc &) {
+    std::fprintf(stderr, "%s: error: out of memory\n", speaker);
+    return 1;
   } catch (const std::exception &error) {
     std::fprintf(stderr, "%s: error: %s\n", speaker, error.what());
     return 1;

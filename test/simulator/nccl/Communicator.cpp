@@ -95,6 +95,14 @@ static std::function<bool()> greet(Communicator &comm) {
   };
 }
 
+/// Nothing here opens a socket, so this line is all that shows of the choice.
+static void logInterface() {
+  const char *level = std::getenv("NCCL_DEBUG"),
+             *interface = std::getenv("NCCL_SOCKET_IFNAME");
+  if (interface && level && level == std::string_view("INFO"))
+    fmt::print("NCCL INFO NCCL_SOCKET_IFNAME set to {}\n", interface);
+}
+
 /// NCCL waits without end for the graphs that captured a communicator. This
 /// gives another thread time to destroy them, then fails instead.
 static void awaitGraphs(const Communicator &comm) {
@@ -145,6 +153,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *handle, int size,
             ncclInvalidArgument, "the id does not come from ncclGetUniqueId");
     auto comm = std::make_shared<Communicator>(currentContext(), group, rank,
                                                size, chosen.blocking != 0);
+    logInterface();
     *handle = communicators().add(comm);
     return comm->begin(greet(*comm));
   });
