@@ -21,7 +21,6 @@ static Context &beginAllocation(size_t bytes) {
   Context &context = currentContext();
   requireNoCaptureForbids();
   require(bytes != 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
-  count(Counter::Allocations);
   return context;
 }
 
@@ -35,8 +34,10 @@ static Context &beginFree() {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  return driverCall(
-      [&] { out(address) = beginAllocation(bytes).memory.allocate(bytes); });
+  return driverCall([&] {
+    out(address) = beginAllocation(bytes).memory.allocate(bytes);
+    count(Counter::Allocations);
+  });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
@@ -61,6 +62,7 @@ CUresult cuMemAllocHost(void **address, size_t bytes) {
     uint8_t *start = block.data();
     out(address) = start;
     pinned[start] = std::move(block);
+    count(Counter::Allocations);
   });
 }
 

@@ -15,6 +15,8 @@ namespace {
 struct LoadedModule {
   Context &context;
   std::shared_ptr<const Module> code;
+  /// These handles end with it.
+  std::vector<CUfunction> functions;
 };
 
 struct Function {
@@ -75,8 +77,6 @@ static CUmodule load(const void *image) {
 
 static std::shared_ptr<LoadedModule> moduleOf(const Function &function) {
   std::shared_ptr<LoadedModule> module = function.module.lock();
-  require(module != nullptr, CUDA_ERROR_INVALID_HANDLE,
-          "the function's module has been unloaded");
   require(&module->context == &currentContext(), CUDA_ERROR_INVALID_HANDLE,
           "the function belongs to another context");
   return module;
@@ -156,7 +156,9 @@ CUresult cuModuleUnload(CUmodule module) {
   return driverCall([&] {
     Context &context = currentContext();
     synchronize(context, scheduler().endOf(context));
-    modules.remove(module);
+    std::shared_ptr<LoadedModule> loaded = modules.remove(module);
+    for (CUfunction function : loaded->functions)
+      functions.remove(function);
   });
 }
 
@@ -167,6 +169,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle,
     const std::shared_ptr<LoadedModule> &module = modules.share(handle);
     out(function) = functions.add(
         std::make_shared<Function>(module, module->code->kernel(name)));
+    module->functions.push_back(*function);
   });
 }
 
