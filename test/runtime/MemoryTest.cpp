@@ -245,7 +245,7 @@ void expectFlat(const Footprint &before, const Footprint &after) {
 struct Layout {
   const char *name, *target;
   unsigned ranks, sessions;
-  /// Fewer where ranks wait for files.
+  /// Fewer where ranks wait for sockets or files.
   int steps, loads;
 };
 
@@ -311,7 +311,7 @@ TEST_P(Flat, OverLoads) {
 INSTANTIATE_TEST_SUITE_P(
     Memory, Flat,
     testing::Values(Layout{"Threads", "cpu", 2, 1, 10'000, 1'000},
-                    Layout{"Gloo", "cpu", 2, 2, 10'000, 50},
+                    Layout{"Gloo", "cpu", 2, 2, 2'000, 50},
                     Layout{"OneGpu", "sm_89", 1, 1, 10'000, 1'000},
                     Layout{"TwoGpus", "sm_89", 2, 1, 1'000, 50}),
     [](const auto &info) { return info.param.name; });
