@@ -161,10 +161,7 @@ void Family::connect(const Program &program, unsigned axis) {
                                    mesh.neighbor(rank.number, axis, 0));
     unsigned position = mesh.coordinate(rank.number, axis);
     if (program.targetsCpu()) {
-      Interruptible scope([this] {
-        checkCaller();
-        checkPeers();
-      });
+      Interruptible scope([this] { checkCallerAndPeers(); });
       links = world->connect(name, mesh.group(rank.number, axis));
     } else if (auto lent = options.lentComms.find(axisName);
                lent != options.lentComms.end()) {
@@ -232,10 +229,12 @@ void Family::checkPeers() const {
     world->all().poll();
 }
 
+void Family::checkCallerAndPeers() {
+  checkCaller();
+  checkPeers();
+}
+
 void Family::checkCaller() {
-  // NCCL would not notice a dead peer before the timeout, or name it.
-  if (world && ranks[0]->gpu)
-    checkPeers();
   checkRunning();
   if (!options.isInterrupted || !options.isInterrupted())
     return;

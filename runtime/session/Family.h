@@ -101,6 +101,9 @@ private:
   void noteFailure(std::string_view reason);
   /// What long work asks now and then, on the caller's thread.
   void checkCaller();
+  /// The same, for waits in which a dead process would go unseen: those for
+  /// NCCL, and for a store.
+  void checkCallerAndPeers();
 
   /// Such as "cpu with mesh tp=2".
   std::string layout;
@@ -137,6 +140,8 @@ void Family::onEachRank(Job job) {
         std::optional<Interruptible> scope;
         if (member > 0)
           scope.emplace([this] { checkRunning(); });
+        else if (ranks[0]->gpu)
+          scope.emplace([this] { checkCallerAndPeers(); });
         job(member);
       } catch (const std::exception &error) {
         noteFailure(reasonOf(error));
