@@ -195,6 +195,16 @@ void Layout::settle(const ShardingRule::Dims &dims) {
       isSettled.set(dim.factor);
 }
 
+ShardingAttr fitToResult(ShardingAttr sharding) {
+  SmallVector<Split> kept;
+  for (unsigned dim : llvm::seq(sharding.getRank())) {
+    ArrayRef<Split> along = sharding.getSplits(dim);
+    bool isBatch = !along.empty() && along.front().axis == kMicrobatchAxis;
+    llvm::append_range(kept, isBatch ? along.take_front(2) : along);
+  }
+  return ShardingAttr::get(sharding.getContext(), sharding.getRank(), kept);
+}
+
 ShardingAttr getRecordedSharding(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     auto func = cast<func::FuncOp>(argument.getOwner()->getParentOp());

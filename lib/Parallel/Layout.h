@@ -46,6 +46,10 @@ private:
 /// differ.
 int64_t countEqualParts(const Split &split);
 
+/// What a result can keep of `sharding`: no partial sums, and one split inside
+/// that of the microbatches, since they become its parts.
+ShardingAttr fitToResult(ShardingAttr sharding);
+
 /// The sharding that propagation has recorded for `value`, or null.
 ShardingAttr getRecordedSharding(Value value);
 

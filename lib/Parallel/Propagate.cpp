@@ -263,7 +263,7 @@ private:
         result.set(decide(result.get(), getReplicated(result.get())));
       ShardingAttr sharding = getStated(port);
       if (!sharding)
-        sharding = lookup(result.get()).withoutPartial();
+        sharding = fitToResult(lookup(result.get()));
       if (BlockArgument oldState = findOldState(func, port)) {
         assign(oldState, sharding);
         noteGather(op, result.get(), sharding);

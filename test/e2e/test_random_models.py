@@ -19,6 +19,7 @@ STYLES = ["colwise", "rowwise", "replicated"]
 # So large that a weight's change is its gradient, with nothing left of the weight.
 RATE = 2.0**60
 DRAWS = 5
+FOUND_FAULTS = {178: "a batch split over microbatches, dp and tp"}
 # Tensor cores keep about 14 bits of a sum of float8 products.
 TENSOR_CORE_EPSILON = 2.0**-13
 
@@ -157,3 +158,9 @@ def test_a_scale_from_the_wrong_examples_would_be_noticed(target):
     case.task, case.is_quantized, case.numerics = "infer", True, ["--recipe=tensorwise"]
     case.flags, case.plain_flags = ["--mesh=dp=2"], ["--no-fuse"]
     assert find_lasting_excesses(case, target)["y"] > 40
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("seed", FOUND_FAULTS)
+def test_what_once_failed(target, seed):
+    test_random_model(target, seed)
