@@ -41,6 +41,21 @@ private:
   Timeout timeout;
 };
 
+/// Whether the launcher says that all of its processes are on this machine.
+bool isOnOneMachine() {
+  auto get = [](const char *name) {
+    const char *value = std::getenv(name);
+    return std::string_view(value ? value : "");
+  };
+  for (auto [all, here] :
+       {std::pair("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+        std::pair("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+        std::pair("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE")})
+    if (!get(all).empty())
+      return get(all) == get(here);
+  return false;
+}
+
 Rendezvous rendezvousOf(const fp8rt_session_options &given) {
   if (given.rendezvous_dir && given.store)
     throw Error("give a rendezvous folder or a store, not both");
@@ -60,6 +75,8 @@ Rendezvous rendezvousOf(const fp8rt_session_options &given) {
                              ? given.network_interface
                              : std::getenv("GLOO_SOCKET_IFNAME"))
     rendezvous.interface = name;
+  else if (isOnOneMachine())
+    rendezvous.interface = "lo";
   return rendezvous;
 }
 

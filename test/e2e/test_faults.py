@@ -319,6 +319,25 @@ def test_one_machine_listens_on_loopback_alone(site, launch):
     assert launch or not seen
 
 
+@pytest.mark.parametrize(("here", "address"), [(2, "0100007F"), (1, "4D00007F")])
+def test_a_launchers_ranks_use_loopback_if_all_are_here(site, monkeypatch, here, address):
+    """Otherwise they use the address of the host's name, which is made 127.0.0.77."""
+    rename = 'hostname 127.0.0.77 && exec "$@"'
+    within = ["unshare", "--map-root-user", "--uts", "sh", "-c", rename, "sh"]
+    if subprocess.run([*within, "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a namespace for the host's name")
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    env = {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": str(here)}
+    flags = ["--rendezvous", site.tmp, *FOREVER, "-o", site.out / "y"]
+    first = site.job(*flags, env=env, within=within)
+    second = site.job(*flags, env=env | {"RANK": "1"}, within=within)
+    first.resume()
+    second.resume()
+    site.wait_until_at_work(first, 1)
+    assert address in first.sockets("connected") + second.sockets("connected")
+    assert set(first.sockets("connected")) <= {address, "0100007F"}
+
+
 @pytest.mark.gpu_only
 @each_launch
 @pytest.mark.parametrize("chosen", [None, "lo,lo"])
