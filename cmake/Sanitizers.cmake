@@ -1,9 +1,9 @@
 # Instruments the runtime, its commands and its tests. docs/hardening.md says how to use it.
 set(FP8_SANITIZE "" CACHE STRING "The runtime's sanitizers: address,undefined or thread")
 
-function(fp8_sanitize target sanitizers)
+function(fp8_sanitize target sanitizers level)
   target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all
-    -O1 -gline-tables-only -fno-omit-frame-pointer -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+    ${level} -gline-tables-only -fno-omit-frame-pointer -UNDEBUG -D_GLIBCXX_ASSERTIONS)
   target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
 endfunction()
 
@@ -32,7 +32,12 @@ function(fp8_sanitize_runtime)
     foreach(target IN LISTS targets)
       get_target_property(type ${target} TYPE)
       if(type MATCHES "^(EXECUTABLE|(OBJECT|SHARED|STATIC)_LIBRARY)$")
-        fp8_sanitize(${target} ${FP8_SANITIZE})
+        # Optimizing takes longer than it saves, except in the CPU's kernels.
+        if(target MATCHES "^fp8rt-(attention|gemm)-")
+          fp8_sanitize(${target} ${FP8_SANITIZE} -O1)
+        else()
+          fp8_sanitize(${target} ${FP8_SANITIZE} -O0)
+        endif()
         target_link_options(${target} PRIVATE -shared-libsan LINKER:-rpath,${libraries})
       endif()
     endforeach()

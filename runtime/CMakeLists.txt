@@ -24,7 +24,6 @@ add_library(fp8rt-core STATIC
   checkpoint/Exchange.cpp
   checkpoint/Folder.cpp
   checkpoint/Grid.cpp
-  checkpoint/Json.cpp
   checkpoint/Load.cpp
   checkpoint/Manifest.cpp
   checkpoint/Reader.cpp
@@ -58,8 +57,10 @@ add_library(fp8rt-core STATIC
   group/Group.cpp
   group/HostCodec.cpp
   group/Request.cpp
+  huggingface/Config.cpp
   huggingface/Encode.cpp
   huggingface/Formats.cpp
+  huggingface/Globs.cpp
   huggingface/Plan.cpp
   huggingface/StoredCodes.cpp
   huggingface/Weights.cpp
@@ -86,6 +87,8 @@ add_library(fp8rt-core STATIC
   support/DType.cpp
   support/File.cpp
   support/Finite.cpp
+  support/Folders.cpp
+  support/Json.cpp
   trace/Clocks.cpp
   trace/Timeline.cpp
   trace/Trace.cpp)

@@ -135,7 +135,7 @@ fp8rt_status fp8rt_checkpoint_check_destination(const char *path) {
   return guard([&] {
     within(
         fmt::format("cannot save the checkpoint '{}'", notNull(path, "path")),
-        [&] { checkpoint::checkDestination(checkpoint::resolve(path)); });
+        [&] { checkpoint::checkDestination(resolve(path)); });
   });
 }
 

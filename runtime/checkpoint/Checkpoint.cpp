@@ -58,8 +58,7 @@ static std::string describeContents(const std::string &first, size_t count) {
 
 static Manifest readManifest(const fs::path &folder) {
   std::vector<std::string> names = listSafetensors(folder);
-  if (std::error_code absent;
-      !exists(symlink_status(folder / manifestName, absent))) {
+  if (!isListed(folder / manifestName)) {
     if (names.empty())
       throw Error("the folder has neither {} nor safetensors files",
                   manifestName);

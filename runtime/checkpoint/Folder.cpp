@@ -4,6 +4,7 @@
 
 #include "checkpoint/Manifest.h"
 #include "support/Context.h"
+#include "support/Limits.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -25,21 +26,6 @@ static bool isLockedByAnother(const Descriptor &folder) {
   return flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
-static bool isListed(const fs::path &path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
-
-/// None if it cannot be read.
-static std::vector<fs::path> entriesOf(const fs::path &folder) {
-  std::error_code error;
-  std::vector<fs::path> entries;
-  for (fs::directory_iterator at(folder, error), end; !error && at != end;
-       at.increment(error))
-    entries.push_back(*at);
-  return entries;
-}
-
 static fs::path beside(const fs::path &folder, std::string_view suffix) {
   return folder.parent_path() /
          fmt::format(".{}.{}", folder.filename().string(), suffix);
@@ -57,18 +43,6 @@ std::string shardName(unsigned rank, size_t index, size_t count) {
 bool isShardName(std::string_view name) {
   return name.starts_with("shard-") && name.ends_with(".safetensors") &&
          name.find("-model-") != std::string_view::npos;
-}
-
-fs::path resolve(const fs::path &path) {
-  if (path.empty())
-    throw Error("the path is empty");
-  std::error_code error;
-  fs::path full = fs::absolute(path, error);
-  if (!error)
-    full = fs::weakly_canonical(full, error);
-  if (error)
-    throw Error("{}", error.message());
-  return full.has_filename() ? full : full.parent_path();
 }
 
 fs::path locate(const fs::path &folder) {
@@ -120,12 +94,6 @@ void checkDestination(const fs::path &folder) {
     throw Error("a save replaces its folder, and cannot replace {}; name a "
                 "folder within it",
                 isMounted ? "a mount point" : "the working directory");
-}
-
-void sync(const Descriptor &file) {
-  // Pipes, and the folders of some file systems, have nothing to sync.
-  if (fsync(file.get()) != 0 && errno != EINVAL)
-    throw Error("{}", systemError());
 }
 
 fs::path Draft::pathOf(const fs::path &folder, std::string_view token) {
@@ -202,32 +170,18 @@ void Draft::discard(const fs::path &old) const {
 }
 
 void Draft::replace() const {
-  const char *from = path.c_str(), *to = folder.c_str();
-  if (rename(from, to) == 0)
+  if (rename(path.c_str(), folder.c_str()) == 0)
     return;
   if (errno != ENOTEMPTY && errno != EEXIST)
     throw Error("{}", systemError());
   checkDestination(folder);
-  if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_EXCHANGE) == 0)
-    return;
-  if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
-    throw Error("{}", systemError());
-
-  // NFS and Lustre cannot swap. Between these renames, locate() finds the old.
-  fs::path previous = previousOf(folder);
-  if (rename(to, previous.c_str()) != 0)
-    throw Error("{}", systemError());
-  if (rename(from, to) == 0)
-    return;
-  std::string cause = systemError();
-  rename(previous.c_str(), to);
-  throw Error("{}", cause);
+  // While the old one is aside, locate() finds it.
+  replaceFolder(folder, path, previousOf(folder));
 }
 
 void Draft::commit(std::string_view manifest) {
   within(fmt::format("cannot write '{}'", manifestName), [&] {
-    Descriptor file(open((path / manifestName).c_str(),
-                         O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    Descriptor file = createFile(path / manifestName);
     file.write(asBytes(manifest));
     sync(file);
   });

@@ -3,7 +3,7 @@
 #ifndef FP8RT_CHECKPOINT_FOLDER_H
 #define FP8RT_CHECKPOINT_FOLDER_H
 
-#include "support/File.h"
+#include "support/Folders.h"
 
 #include <optional>
 #include <string>
@@ -13,9 +13,6 @@ namespace fp8::rt::checkpoint {
 /// As PyTorch names it. `rank` and `index` count from 0.
 std::string shardName(unsigned rank, size_t index, size_t count);
 bool isShardName(std::string_view name);
-
-/// Absolute, with no links and no final slash.
-std::filesystem::path resolve(const std::filesystem::path &path);
 
 /// Where the checkpoint of a resolved path is. That is the path itself, unless
 /// a save died between the two renames that some file systems need, and the
@@ -28,9 +25,6 @@ bool holdsCheckpoint(const std::filesystem::path &folder);
 /// Throws Error if it is clear already that a save to this resolved path would
 /// fail.
 void checkDestination(const std::filesystem::path &folder);
-
-/// Waits until a file or folder is on its disk.
-void sync(const Descriptor &file);
 
 /// A hidden folder beside a checkpoint's, in which the next one is written.
 class Draft {

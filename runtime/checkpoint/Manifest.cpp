@@ -3,9 +3,10 @@
 #include "checkpoint/Manifest.h"
 
 #include "checkpoint/Checksums.h"
-#include "checkpoint/Json.h"
 #include "support/Context.h"
 #include "support/DType.h"
+#include "support/Json.h"
+#include "support/Limits.h"
 
 namespace fp8::rt::checkpoint {
 namespace {
@@ -105,17 +106,10 @@ Json toJson(const Tensor &tensor) {
   return json;
 }
 
-void checkSize(size_t bytes) {
-  if (bytes > maxManifestBytes)
-    throw Error("a manifest of {} bytes is above the limit of {}", bytes,
-                maxManifestBytes);
-}
-
 } // namespace
 
 Manifest Manifest::parse(std::string_view text) {
-  checkSize(text.size());
-  Json json = parseJson(text);
+  Json json = parseJson(text, maxManifestBytes);
   if (!json.contains("format") || json["format"] != formatName)
     throw Error("it is not the manifest of a checkpoint");
   if (int64_t version = sizeAt(json, "version"); version != currentVersion)
@@ -157,12 +151,20 @@ std::string Manifest::print() const {
   std::string sum = checksumOf(asBytes(json.dump()));
   json["checksum"] = sum;
   std::string text = json.dump() + '\n';
-  checkSize(text.size());
+  within(manifestName, [&] { checkJsonLimits(text, maxManifestBytes); });
   return text;
 }
 
 std::string printQuantization(const Quantization &quantization) {
   return toJson(quantization).dump();
+}
+
+void checkText(const std::string &text, const char *what) {
+  try {
+    std::ignore = Json(text).dump();
+  } catch (const Json::exception &) {
+    throw Error("{} must be UTF-8", what);
+  }
 }
 
 } // namespace fp8::rt::checkpoint

@@ -12,8 +12,6 @@ namespace fp8::rt::checkpoint {
 constexpr const char *manifestName = "manifest.json";
 constexpr unsigned currentVersion = 1;
 constexpr const char *formatName = "fp8c-checkpoint";
-constexpr size_t maxDims = 64, maxPieces = 1 << 16,
-                 maxManifestBytes = 256 << 20;
 
 /// The one box of a tensor that a file holds.
 struct Piece {
@@ -76,9 +74,6 @@ std::string printQuantization(const Quantization &quantization);
 /// Throws Error unless the pieces lie within `shape`, and cover it once. It
 /// names each by its `file`.
 void checkCover(const Shape &shape, std::span<const Piece> pieces);
-
-/// Throws Error above `maxDims`.
-void checkDims(size_t dims);
 
 /// Throws Error unless `text` is UTF-8.
 void checkText(const std::string &text, const char *what);

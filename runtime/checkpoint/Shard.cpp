@@ -6,6 +6,7 @@
 #include "cuda/Cuda.h"
 #include "support/Checked.h"
 #include "support/Context.h"
+#include "support/Limits.h"
 
 #include <fmt/ranges.h>
 

@@ -3,9 +3,10 @@
 #include "checkpoint/Torch.h"
 
 #include "checkpoint/Checksums.h"
-#include "checkpoint/Json.h"
 #include "support/Context.h"
 #include "support/DType.h"
+#include "support/Json.h"
+#include "support/Limits.h"
 
 namespace fp8::rt::checkpoint {
 
@@ -22,7 +23,6 @@ Metadata describeToTorch(const std::map<std::string, Shape> &offsets) {
 
 static void addPiece(Tensor &tensor, fb::DType dtype, Piece piece) {
   const Box &box = piece.box;
-  checkDims(box.dims());
   if (box.offsets.size() != box.dims())
     throw Error("it has {} offsets for {} dimensions", box.offsets.size(),
                 box.dims());
@@ -41,7 +41,8 @@ static void addFile(Manifest &manifest, const std::string &file,
                     const TensorSet &tensors, const Metadata &metadata) {
   Json sharding;
   if (auto found = metadata.find(shardingKey); found != metadata.end())
-    sharding = within(shardingKey, [&] { return parseJson(found->second); });
+    sharding = within(shardingKey,
+                      [&] { return parseJson(found->second, maxHeaderBytes); });
   tensors.checkTypes();
   for (const auto &[name, given] : tensors.all())
     within(fmt::format("tensor '{}'", name), [&] {

@@ -4,6 +4,7 @@
 
 #include "support/Context.h"
 #include "support/DType.h"
+#include "support/Limits.h"
 
 #include <fmt/ranges.h>
 
@@ -14,11 +15,6 @@ namespace fp8::rt::checkpoint {
 
 static std::string describe(const Piece &piece) {
   return fmt::format("{} of {}", piece.box.describe(), piece.file);
-}
-
-void checkDims(size_t dims) {
-  if (dims > maxDims)
-    throw Error("{} dimensions are above the limit of {}", dims, maxDims);
 }
 
 /// Sweeps along the dimension that is cut most, and so compares few pairs.
@@ -52,9 +48,7 @@ static void checkDisjoint(std::span<const Piece> pieces, size_t dims) {
 }
 
 void checkCover(const Shape &shape, std::span<const Piece> pieces) {
-  if (pieces.size() > maxPieces)
-    throw Error("{} pieces are above the limit of {}", pieces.size(),
-                maxPieces);
+  checkLimit(pieces.size(), "pieces", maxPieces);
   for (const Piece &piece : pieces) {
     if (piece.box.offsets.size() != shape.size() ||
         piece.box.dims() != shape.size())

@@ -8,6 +8,7 @@
 #include "checkpoint/Torch.h"
 #include "support/Checked.h"
 #include "support/Context.h"
+#include "support/Folders.h"
 #include "support/Interrupt.h"
 
 #include <fcntl.h>
@@ -44,9 +45,7 @@ struct WrittenFile {
 /// do.
 class Output {
 public:
-  explicit Output(const std::filesystem::path &path)
-      : file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                  0666)) {}
+  explicit Output(const std::filesystem::path &path) : file(createFile(path)) {}
 
   uint64_t size() const { return end; }
 

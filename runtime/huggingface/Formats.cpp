@@ -3,16 +3,14 @@
 #include "huggingface/Formats.h"
 
 #include "support/Error.h"
+#include "support/Json.h"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
 namespace fp8::rt {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr ExportScheme tensors{
     {wholeDim, wholeDim}, ScaleRule::Exact, "tensor"};
@@ -78,11 +76,12 @@ std::vector<std::string> patternsOfWide(const LayerSchemes &layers) {
   return patterns;
 }
 
-Json describeFp8(const ExportScheme &scheme, const LayerSchemes &layers) {
-  Json config = {{"quant_method", "fp8"},
-                 {"fmt", "e4m3"},
-                 {"activation_scheme", "dynamic"},
-                 {"weight_block_size", nullptr}};
+OrderedJson describeFp8(const ExportScheme &scheme,
+                        const LayerSchemes &layers) {
+  OrderedJson config = {{"quant_method", "fp8"},
+                        {"fmt", "e4m3"},
+                        {"activation_scheme", "dynamic"},
+                        {"weight_block_size", nullptr}};
   if (scheme.block[1] != wholeDim)
     config["weight_block_size"] = scheme.block;
   if (!scheme.inputs)
@@ -93,13 +92,13 @@ Json describeFp8(const ExportScheme &scheme, const LayerSchemes &layers) {
   return config;
 }
 
-Json describeCodes(const ExportScheme &scheme, std::string_view strategy,
-                   bool isDynamic) {
-  Json codes = {{"num_bits", 8},
-                {"type", "float"},
-                {"symmetric", true},
-                {"strategy", strategy},
-                {"dynamic", isDynamic}};
+OrderedJson describeCodes(const ExportScheme &scheme, std::string_view strategy,
+                          bool isDynamic) {
+  OrderedJson codes = {{"num_bits", 8},
+                       {"type", "float"},
+                       {"symmetric", true},
+                       {"strategy", strategy},
+                       {"dynamic", isDynamic}};
   if (strategy == "group")
     codes["group_size"] = scheme.block[1];
   if (strategy == "block")
@@ -109,8 +108,8 @@ Json describeCodes(const ExportScheme &scheme, std::string_view strategy,
   return codes;
 }
 
-Json describeGroup(const ExportScheme &scheme,
-                   const std::vector<std::string> &targets) {
+OrderedJson describeGroup(const ExportScheme &scheme,
+                          const std::vector<std::string> &targets) {
   auto [height, width] = scheme.block;
   const char *strategy = width == wholeDim
                              ? (height == 1 ? "channel" : "tensor")
@@ -122,19 +121,19 @@ Json describeGroup(const ExportScheme &scheme,
           {"input_activations",
            scheme.inputs
                ? describeCodes(scheme, scheme.inputs, /*isDynamic=*/true)
-               : Json()}};
+               : OrderedJson()}};
 }
 
-Json describeCompressedTensors(const LayerSchemes &layers) {
+OrderedJson describeCompressedTensors(const LayerSchemes &layers) {
   std::vector<const ExportScheme *> schemes = schemesOf(layers);
-  Json groups, format;
+  OrderedJson groups, format;
   for (const ExportScheme *scheme : schemes) {
-    Json group = describeGroup(*scheme, schemes.size() == 1
-                                            ? std::vector<std::string>{"Linear"}
-                                            : layersWith(scheme, layers));
+    OrderedJson group = describeGroup(
+        *scheme, schemes.size() == 1 ? std::vector<std::string>{"Linear"}
+                                     : layersWith(scheme, layers));
     format = format.is_null() || format == group["format"]
                  ? group["format"]
-                 : Json("mixed-precision");
+                 : OrderedJson("mixed-precision");
     std::string name = fmt::format("group_{}", groups.size());
     groups[name] = std::move(group);
   }
@@ -173,7 +172,8 @@ ModelFormat chooseFormat(std::string_view name, const LayerSchemes &layers,
   return ModelFormat::Fp8;
 }
 
-Json describeQuantization(ModelFormat format, const LayerSchemes &layers) {
+OrderedJson describeQuantization(ModelFormat format,
+                                 const LayerSchemes &layers) {
   return format == ModelFormat::Fp8
              ? describeFp8(*schemesOf(layers).front(), layers)
              : describeCompressedTensors(layers);

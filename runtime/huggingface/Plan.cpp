@@ -2,42 +2,20 @@
 
 #include "huggingface/Plan.h"
 
+#include "huggingface/Config.h"
+#include "huggingface/Globs.h"
 #include "huggingface/StoredCodes.h"
 #include "support/Context.h"
 #include "support/DType.h"
-
-#include <fnmatch.h>
-#include <nlohmann/json.hpp>
 
 #include <set>
 
 namespace fp8::rt {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Kind = ModelTensor::Kind;
 
 constexpr std::string_view weightSuffix = ".weight";
-
-std::string trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(' ') + 1));
-}
-
-std::vector<std::string> splitList(std::string_view list) {
-  std::vector<std::string> items;
-  while (!list.empty()) {
-    size_t comma = std::min(list.find(','), list.size());
-    if (std::string item = trim(list.substr(0, comma)); !item.empty())
-      items.push_back(std::move(item));
-    list.remove_prefix(std::min(comma + 1, list.size()));
-  }
-  return items;
-}
-
-bool matchesGlob(const std::string &glob, const std::string &name) {
-  return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-}
 
 std::string layerOf(const ModelTensor &tensor) {
   if (!tensor.name.ends_with(weightSuffix) || tensor.shape.size() != 2 ||
@@ -118,7 +96,8 @@ void quantize(ExportPlan::Item &item, const ModelTensor &tensor,
 }
 
 /// Records in the config the type that floats are rounded to, if there is one.
-std::optional<fb::DType> chooseDType(const std::string &name, Json &config) {
+std::optional<fb::DType> chooseDType(const std::string &name,
+                                     OrderedJson &config) {
   using enum fb::DType;
   if (name.empty())
     return std::nullopt;
@@ -135,9 +114,9 @@ std::optional<fb::DType> chooseDType(const std::string &name, Json &config) {
 }
 
 /// A head with codes cannot share the table of the embedding.
-void untie(Json &config, const std::string &layer) {
+void untie(OrderedJson &config, const std::string &layer) {
   // T5's kin also scale their outputs by this setting.
-  if (config.value("is_encoder_decoder", Json()) == true)
+  if (config.value("is_encoder_decoder", OrderedJson()) == true)
     throw Error("layer '{}' is tied to an embedding, and an encoder-decoder "
                 "cannot be untied; skip it",
                 layer);
@@ -161,15 +140,9 @@ const ModelTensor &sourceOf(const ModelTensor &tensor,
 
 } // namespace
 
-bool isAmong(const std::string &name, std::string_view globs) {
-  return std::ranges::any_of(splitList(globs), [&](const std::string &glob) {
-    return matchesGlob(glob, name);
-  });
-}
-
 ExportPlan planExport(std::span<const ModelTensor> tensors,
                       const ExportOptions &options) {
-  Json config = readModelConfig(options.base);
+  OrderedJson config = readModelConfig(options.base);
   for (const char *key : {"quantization_config", "compression_config"})
     config.erase(key);
   if (config.contains("text_config") && config["text_config"].is_object())
@@ -189,7 +162,7 @@ ExportPlan planExport(std::span<const ModelTensor> tensors,
     return tensor.kind == Kind::Plain ? nullptr : layers.at(layerOf(tensor));
   };
 
-  bool tiesHead = config.value("tie_word_embeddings", Json()) == true;
+  bool tiesHead = config.value("tie_word_embeddings", OrderedJson()) == true;
   bool keepsTies = true;
   for (const ModelTensor &tensor : tensors)
     if ((!tensor.tiedTo.empty() || (tensor.name == headName && tiesHead)) &&

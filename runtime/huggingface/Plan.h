@@ -50,9 +50,6 @@ struct ExportPlan {
 ExportPlan planExport(std::span<const ModelTensor> tensors,
                       const ExportOptions &options);
 
-/// Whether `name` matches one of the `globs` between commas.
-bool isAmong(const std::string &name, std::string_view globs);
-
 } // namespace fp8::rt
 
 #endif // FP8RT_HUGGINGFACE_PLAN_H

@@ -2,31 +2,12 @@
 
 #include "huggingface/StoredCodes.h"
 
-#include "support/Error.h"
-
-#include <nlohmann/json.hpp>
-
 namespace fp8::rt {
-
-using Json = nlohmann::ordered_json;
 
 bool isFloat8Codes(fb::DType dtype) {
   using enum fb::DType;
   return dtype == E4M3 || dtype == E5M2 || dtype == E4M3FNUZ ||
          dtype == E5M2FNUZ;
-}
-
-Json readModelConfig(const std::filesystem::path &folder) {
-  std::filesystem::path path = folder / "config.json";
-  MappedFile file(path);
-  try {
-    Json config = Json::parse(file.bytes().begin(), file.bytes().end());
-    if (!config.is_object())
-      throw Error("'{}' does not hold a JSON object", path.string());
-    return config;
-  } catch (const Json::exception &error) {
-    throw Error("'{}' is not valid JSON: {}", path.string(), error.what());
-  }
 }
 
 std::optional<std::string> findScale(const TensorSet &tensors,

@@ -5,14 +5,9 @@
 
 #include "program/TensorSet.h"
 
-#include <nlohmann/json_fwd.hpp>
-
 namespace fp8::rt {
 
 bool isFloat8Codes(fb::DType dtype);
-
-/// The folder's config.json. Throws Error unless it is a JSON object.
-nlohmann::ordered_json readModelConfig(const std::filesystem::path &folder);
 
 /// The name of the scale that goes with `weight`, if that is float8 codes.
 std::optional<std::string> findScale(const TensorSet &tensors,

@@ -7,13 +7,14 @@
 
 #include "huggingface/Weights.h"
 
+#include "huggingface/Config.h"
+#include "huggingface/Globs.h"
 #include "huggingface/StoredCodes.h"
 #include "huggingface/Writer.h"
 #include "program/ModelFolder.h"
 #include "support/DType.h"
 #include "support/Error.h"
-
-#include <nlohmann/json.hpp>
+#include "support/Folders.h"
 
 #include <algorithm>
 
@@ -21,7 +22,6 @@ namespace fp8::rt {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 using Kind = ModelTensor::Kind;
 
 constexpr std::string_view trainingState =
@@ -43,8 +43,8 @@ constexpr std::string_view modelsWithConv1D =
 /// What a model with a head calls its base model, if not by its model_type.
 constexpr std::string_view baseModels = "model, transformer, *bert, *berta";
 
-std::string textAt(const Json &config, const char *place) {
-  Json::json_pointer pointer(place);
+std::string settingAt(const OrderedJson &config, const char *place) {
+  OrderedJson::json_pointer pointer(place);
   return config.contains(pointer) && config[pointer].is_string()
              ? config[pointer].get<std::string>()
              : "";
@@ -59,20 +59,21 @@ std::string moduleOf(const ModelTensor &tensor) {
   return path.substr(path.rfind('.') + 1);
 }
 
-Kind guessKind(const ModelTensor &tensor, const Json &config) {
+Kind guessKind(const ModelTensor &tensor, const OrderedJson &config) {
   std::string module = moduleOf(tensor);
   if (module.empty() || isAmong(module, tokenTables) ||
       isAmong(module, otherTables))
     return Kind::Plain;
   if (isAmong(module, "c_*, q_attn") &&
-      isAmong(textAt(config, "/model_type"), modelsWithConv1D))
+      isAmong(settingAt(config, "/model_type"), modelsWithConv1D))
     return Kind::Transposed;
   if (!isAmong(module, linearLayers))
     return Kind::Unknown;
   // Falcon's layers are a subclass, and T5's kin keep `wo` in f32.
-  bool isUnreplaced =
-      (textAt(config, "/model_type") == "falcon" && tensor.name != headName) ||
-      (module == "wo" && isAmong(textAt(config, "/model_type"), "*t5, udop"));
+  bool isUnreplaced = (settingAt(config, "/model_type") == "falcon" &&
+                       tensor.name != headName) ||
+                      (module == "wo" &&
+                       isAmong(settingAt(config, "/model_type"), "*t5, udop"));
   return isUnreplaced ? Kind::Unreplaced : Kind::Linear;
 }
 
@@ -90,16 +91,16 @@ bool isTokenTable(const Origins::value_type &entry) {
 }
 
 TensorSet readBase(const fs::path &base) {
-  std::error_code unreadable;
-  for (const fs::path &file : fs::directory_iterator(base, unreadable))
+  for (const fs::path &file : entriesOf(base))
     if (isAmong(file.filename(), "model.safetensors*, pytorch_model*.bin"))
       return readModelFolder(base);
   return TensorSet();
 }
 
 /// The name that transformers' modules now have for a tensor of older files.
-std::string modernized(std::string name, const Json &config) {
-  if (name == "embed_out.weight" && textAt(config, "/model_type") == "gpt_neox")
+std::string modernized(std::string name, const OrderedJson &config) {
+  if (name == "embed_out.weight" &&
+      settingAt(config, "/model_type") == "gpt_neox")
     return headName;
   for (auto [old, now] : {std::pair("Norm.gamma", "Norm.weight"),
                           std::pair("Norm.beta", "Norm.bias")})
@@ -108,14 +109,15 @@ std::string modernized(std::string name, const Json &config) {
   return name;
 }
 
-bool isBaseModel(const std::string &module, const Json &config) {
-  return isAmong(module, baseModels) || module == textAt(config, "/model_type");
+bool isBaseModel(const std::string &module, const OrderedJson &config) {
+  return isAmong(module, baseModels) ||
+         module == settingAt(config, "/model_type");
 }
 
 /// A checkpoint may hold the model in a module or a dict of the user's. Its
 /// path is what comes before the base model in the name of the token table.
 Origins unwrapped(const Origins &saved, const Origins &inBase,
-                  const Json &config) {
+                  const OrderedJson &config) {
   auto table = std::ranges::find_if(saved, isTokenTable);
   if (table == saved.end() || inBase.contains(table->first))
     return saved;
@@ -139,7 +141,7 @@ Origins unwrapped(const Origins &saved, const Origins &inBase,
 /// What goes before the names in `shorter` to make those in `longer`: files
 /// hold the base model alone, or under a prefix and beside a head.
 std::string findPrefix(const Origins &longer, const Origins &shorter,
-                       const Json &config) {
+                       const OrderedJson &config) {
   for (const auto &[name, origin] : longer) {
     std::string module = name.substr(0, name.find('.')),
                 rest = name.substr(name.find('.') + 1);
@@ -160,13 +162,14 @@ Origins prefixed(const std::string &prefix, const Origins &origins) {
 }
 
 /// The saved tensors take the place of the base's.
-Origins merge(const Origins &saved, const Origins &inBase, const Json &config,
-              const fs::path &base) {
+Origins merge(const Origins &saved, const Origins &inBase,
+              const OrderedJson &config, const fs::path &base) {
   if (inBase.empty())
     return saved;
   Origins all = prefixed(findPrefix(saved, inBase, config), inBase);
   // If it is not tied, the base's head has another name, and would be stale.
-  bool mayLackHead = config.value("tie_word_embeddings", Json()) != false;
+  bool mayLackHead =
+      config.value("tie_word_embeddings", OrderedJson()) != false;
   for (const auto &[name, origin] :
        prefixed(findPrefix(all, saved, config), saved)) {
     const ModelTensor &tensor = origin.tensor;
@@ -207,11 +210,12 @@ void checkHeadIsTied(const Origins &all, const ReadSaved &read,
 }
 
 /// Files leave out a tied head, or hold a copy that training has outdated.
-void tieHead(Origins &all, const Json &config, const ExportOptions &options) {
-  Json tied = config.value("tie_word_embeddings", Json());
+void tieHead(Origins &all, const OrderedJson &config,
+             const ExportOptions &options) {
+  OrderedJson tied = config.value("tie_word_embeddings", OrderedJson());
   if (tied == false || (tied.is_null() && all.contains(headName)))
     return;
-  std::string model = textAt(config, "/architectures/0");
+  std::string model = settingAt(config, "/architectures/0");
   if (isAmong(model, "*ForMaskedLM, *ForConditionalGeneration, *PreTraining")) {
     if (options.recipe == "none")
       return;
@@ -251,7 +255,7 @@ std::vector<std::string> exportSaved(std::span<const ModelTensor> saved,
                                      const ReadSaved &read,
                                      const fs::path &path,
                                      const ExportOptions &options) {
-  Json config = readModelConfig(options.base);
+  OrderedJson config = readModelConfig(options.base);
   TensorSet base = readBase(options.base);
   Origins fromCheckpoint, fromBase;
   for (const ModelTensor &tensor : saved) {
@@ -271,7 +275,7 @@ std::vector<std::string> exportSaved(std::span<const ModelTensor> saved,
   Origins all = merge(unwrapped(fromCheckpoint, fromBase, config), fromBase,
                       config, options.base);
   // Where the config does not say, files without a head show the tie.
-  if (Json tied = config.value("tie_word_embeddings", Json());
+  if (OrderedJson tied = config.value("tie_word_embeddings", OrderedJson());
       tied == true ||
       (tied.is_null() && !fromBase.empty() && !fromBase.contains(headName)))
     checkHeadIsTied(all, read, options.base);

@@ -2,17 +2,18 @@
 
 #include "huggingface/Writer.h"
 
-#include "checkpoint/Folder.h"
+#include "huggingface/Config.h"
+#include "huggingface/Globs.h"
+#include "program/ModelFolder.h"
 #include "program/Safetensors.h"
 #include "support/Context.h"
 #include "support/DType.h"
+#include "support/Folders.h"
 
 #include <fcntl.h>
-#include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 
 namespace fp8::rt {
 namespace {
@@ -20,7 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t defaultShardBytes = 5'000'000'000;
-constexpr const char *indexName = "model.safetensors.index.json";
 /// Tokenizers, processors, chat templates, the model's own code, and licences.
 constexpr std::string_view companions =
     "*.json, *.txt, *.model, *.model.v*, *.jinja, *.tiktoken, *.spm, *.bpe, "
@@ -42,41 +42,17 @@ void writing(const fs::path &target, Body body) {
   });
 }
 
-void writeFile(const fs::path &path, Bytes bytes) {
-  Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666))
-      .write(bytes);
-}
-
 /// Copies contents, since the hub's cache is made of links to read-only files.
 void copyTree(const fs::path &from, const fs::path &to) {
   if (!fs::is_directory(from))
-    return writeFile(to, MappedFile(from).bytes());
+    return createFile(to).write(MappedFile(from).bytes());
   fs::create_directory(to);
   for (const fs::path &entry : fs::directory_iterator(from))
     copyTree(entry, to / entry.filename());
 }
 
-void sync(const fs::path &path) {
-  checkpoint::sync(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)));
-}
-
-/// Afterwards, what `target` held is at the path that it returns.
-fs::path replace(const fs::path &target, const fs::path &draft) {
-  if (!fs::exists(target)) {
-    fs::rename(draft, target);
-    return {};
-  }
-  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, target.c_str(),
-                RENAME_EXCHANGE) == 0)
-    return draft;
-  // NFS and Lustre cannot swap.
-  fs::path old = draft.string() + "-old";
-  fs::rename(target, old);
-  if (rename(draft.c_str(), target.c_str()) == 0)
-    return old;
-  std::string cause = systemError();
-  fs::rename(old, target);
-  throw Error("{}", cause);
+void syncPath(const fs::path &path) {
+  sync(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)));
 }
 
 /// The tensors that an item becomes.
@@ -103,7 +79,7 @@ ModelWriter::ModelWriter(const fs::path &path,
   for (const ExportPlan::Item &item : plan.items)
     unwritten.insert(item.source.name);
   writing(path, [&] {
-    target = checkpoint::resolve(path);
+    target = resolve(path);
     if (fs::exists(target) && fs::equivalent(target, options.base))
       throw Error("it is the base, whose weights would be lost");
     if (fs::exists(target) && fs::equivalent(target, "."))
@@ -113,7 +89,7 @@ ModelWriter::ModelWriter(const fs::path &path,
     draft.path = target.parent_path() / (".fp8rt-" + uniqueToken());
     fs::create_directory(draft.path);
 
-    writeFile(draft.path / "config.json", asBytes(plan.config));
+    createFile(draft.path / modelConfigName).write(asBytes(plan.config));
     for (const fs::path &file : fs::directory_iterator(options.base))
       if (isAmong(file.filename(), companions) &&
           !isAmong(file.filename(), outdated))
@@ -140,14 +116,14 @@ void ModelWriter::layOut(uint64_t maxShardBytes) {
     total += bytes;
   }
 
-  nlohmann::json index = {{"metadata", {{"total_size", total}}}};
+  Json index = {{"metadata", {{"total_size", total}}}};
   for (size_t number = 0; number < shards.size(); ++number) {
     std::string file = shards.size() == 1
-                           ? "model.safetensors"
+                           ? modelFileName
                            : fmt::format("model-{:05}-of-{:05}.safetensors",
                                          number + 1, shards.size());
     std::string header = layOutSafetensors(shards[number], {{"format", "pt"}});
-    writeFile(draft.path / file, asBytes(header));
+    createFile(draft.path / file).write(asBytes(header));
     size_t offset = header.size();
     for (const auto &[name, dtype, shape] : shards[number]) {
       if (!places.emplace(name, Place{file, offset}).second)
@@ -157,7 +133,8 @@ void ModelWriter::layOut(uint64_t maxShardBytes) {
     }
   }
   if (shards.size() > 1)
-    writeFile(draft.path / indexName, asBytes(index.dump(2) + '\n'));
+    createFile(draft.path / modelIndexName)
+        .write(asBytes(index.dump(2) + '\n'));
 }
 
 void ModelWriter::checkReplaceable() const {
@@ -210,11 +187,15 @@ void ModelWriter::finish() {
     if (!unwritten.empty())
       throw Error("tensor '{}' has not been written", *unwritten.begin());
     for (const fs::path &file : fs::recursive_directory_iterator(draft.path))
-      sync(file);
-    sync(draft.path);
+      syncPath(file);
+    syncPath(draft.path);
     checkReplaceable();
-    draft.path = replace(target, draft.path);
-    sync(target.parent_path());
+    if (fs::exists(target))
+      draft.path =
+          replaceFolder(target, draft.path, draft.path.string() + "-old");
+    else
+      fs::rename(draft.path, target);
+    syncPath(target.parent_path());
     fs::remove_all(std::exchange(draft.path, {}));
   });
 }

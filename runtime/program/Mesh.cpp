@@ -2,11 +2,13 @@
 
 #include "program/Mesh.h"
 
-#include "support/Error.h"
+#include "support/Limits.h"
 
 namespace fp8::rt {
 
-Mesh::Mesh(const fb::Program &program) : axes(program.mesh()->size()) {
+Mesh::Mesh(const fb::Program &program) {
+  checkLimit(program.mesh()->size(), "mesh axes", maxDims);
+  axes.resize(program.mesh()->size());
   for (size_t index = axes.size(); index-- > 0;) {
     const fb::Axis &axis = *program.mesh()->Get(index);
     if (axis.size() == 0)

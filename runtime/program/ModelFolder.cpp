@@ -5,8 +5,11 @@
 #include "huggingface/StoredCodes.h"
 #include "program/Safetensors.h"
 #include "support/Context.h"
+#include "support/Folders.h"
+#include "support/Json.h"
+#include "support/Limits.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
 namespace fp8::rt {
 
@@ -14,56 +17,49 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr const char *singleName = "model.safetensors";
-constexpr const char *indexName = "model.safetensors.index.json";
-
-/// A link whose target is gone counts, so that opening it says what is wrong.
-bool isListed(const fs::path &path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
-
 /// For each tensor, the name of its shard.
 std::map<std::string, std::string> readIndex(const fs::path &path) {
   MappedFile file(path);
-  Bytes text = file.bytes();
-  try {
-    return nlohmann::json::parse(text.begin(), text.end()).at("weight_map");
-  } catch (const nlohmann::json::exception &error) {
-    throw Error("'{}' has no 'weight_map' from tensors to files: {}",
-                path.string(), error.what());
-  }
+  return within(fmt::format("'{}'", path.string()), [&] {
+    Json index = parseJson(asText(file.bytes()), maxIndexBytes);
+    std::map<std::string, std::string> shards;
+    for (const auto &[name, shard] :
+         fieldOf(index, "weight_map", Json::value_t::object).items()) {
+      if (!shard.is_string())
+        throw Error("'weight_map' gives tensor '{}' no file", name);
+      shards.emplace(name, shard);
+    }
+    return shards;
+  });
 }
 
 TensorSet readShards(const fs::path &folder) {
   TensorSet tensors(fmt::format("'{}'", folder.string()));
   std::map<std::string, TensorSet> shards;
-  for (const auto &[name, file] : readIndex(folder / indexName)) {
+  for (const auto &[name, file] : readIndex(folder / modelIndexName)) {
     if (!shards.contains(file))
-      within(fmt::format("a shard that {} lists", indexName),
+      within(fmt::format("a shard that {} lists", modelIndexName),
              [&] { shards.emplace(file, readSafetensors(folder / file)); });
     if (!tensors.take(name, shards.at(file)))
-      throw Error("{} puts tensor '{}' in '{}', which lacks it", indexName,
+      throw Error("{} puts tensor '{}' in '{}', which lacks it", modelIndexName,
                   name, (folder / file).string());
   }
   return tensors;
 }
 
 bool holdsPickles(const fs::path &folder) {
-  std::error_code unreadable;
-  for (const fs::path &file : fs::directory_iterator(folder, unreadable))
-    if (file.extension() == ".bin")
-      return true;
-  return false;
+  return std::ranges::any_of(entriesOf(folder), [](const fs::path &file) {
+    return file.extension() == ".bin";
+  });
 }
 
 TensorSet readFiles(const fs::path &folder) {
-  if (isListed(folder / singleName))
-    return readSafetensors(folder / singleName);
-  if (isListed(folder / indexName))
+  if (isListed(folder / modelFileName))
+    return readSafetensors(folder / modelFileName);
+  if (isListed(folder / modelIndexName))
     return readShards(folder);
   throw Error("the folder '{}' has neither {} nor {}{}", folder.string(),
-              singleName, indexName,
+              modelFileName, modelIndexName,
               holdsPickles(folder)
                   ? "; .bin files cannot be read, so load the model with "
                     "transformers and write it again with save_pretrained"
@@ -73,7 +69,7 @@ TensorSet readFiles(const fs::path &folder) {
 } // namespace
 
 bool isModelFolder(const fs::path &folder) {
-  return isListed(folder / singleName) || isListed(folder / indexName);
+  return isListed(folder / modelFileName) || isListed(folder / modelIndexName);
 }
 
 TensorSet readModelFolder(const fs::path &folder) {

@@ -7,6 +7,9 @@
 
 namespace fp8::rt {
 
+constexpr const char *modelFileName = "model.safetensors";
+constexpr const char *modelIndexName = "model.safetensors.index.json";
+
 /// Maps the folder's model.safetensors, or else the shards that its
 /// model.safetensors.index.json lists. No data is read yet.
 TensorSet readModelFolder(const std::filesystem::path &folder);

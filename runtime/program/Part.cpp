@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 namespace fp8::rt {
 
@@ -63,17 +64,27 @@ Part::Part(const fb::Tensor &tensor, const Mesh &mesh, unsigned rank)
 }
 
 std::optional<size_t> Part::findStart() const {
-  std::optional<size_t> start;
-  size_t end = 0;
-  bool isOneRun = true;
-  forEachRun([&](size_t offset, size_t count) {
-    if (count == 0)
-      return;
-    isOneRun &= !start || offset == end;
-    start = start.value_or(offset);
-    end = offset + count;
-  });
-  return isOneRun ? start : std::nullopt;
+  if (elements == 0)
+    return std::nullopt;
+  size_t start = 0, length = dims.back().stride;
+  for (const Dimension &dim : std::views::reverse(dims)) {
+    std::optional<int64_t> begin;
+    int64_t count = 0;
+    for (const fb::Range &range : dim.ranges) {
+      if (range.size() == 0)
+        continue;
+      begin = begin.value_or(range.begin());
+      if (range.begin() != *begin + count)
+        return std::nullopt;
+      count += range.size();
+    }
+    // The runs of two indices meet only if each fills its stride.
+    if (count > 1 && length != dim.stride)
+      return std::nullopt;
+    start += begin.value_or(0) * dim.stride;
+    length *= count;
+  }
+  return start;
 }
 
 Part Part::alone() const {

@@ -5,6 +5,7 @@
 #include "program/Access.h"
 #include "program/Validate.h"
 #include "support/Context.h"
+#include "support/Limits.h"
 
 #include <xxhash.h>
 
@@ -16,7 +17,7 @@ namespace {
 
 using flatbuffers::uoffset_t;
 
-flatbuffers::Verifier verifierOf(const std::vector<std::byte> &buffer) {
+flatbuffers::Verifier verifierOf(Bytes buffer) {
   constexpr uoffset_t maxDepth = 16;
   // Every table takes some bytes, unless the buffer repeats one to stall us.
   auto maxTables = uoffset_t(buffer.size());
@@ -35,13 +36,14 @@ void checkFrame(Bytes file) {
       0)
     throw Error("not an fp8x program; fp8-compile makes those");
 
+  checkLimit(file.size(), "bytes", FLATBUFFERS_MAX_BUFFER_SIZE - 1);
   uoffset_t prefix = 0;
   std::memcpy(&prefix, file.data(), sizeof prefix);
   size_t expected = sizeof prefix + prefix;
   if (file.size() < expected)
     throw Error("the program is cut short: it has {} of its {} bytes",
                 file.size(), expected);
-  if (file.size() > expected || expected >= FLATBUFFERS_MAX_BUFFER_SIZE)
+  if (file.size() > expected)
     throw Error(
         "the program is damaged: it has {} bytes, and its header says {}",
         file.size(), expected);
@@ -62,12 +64,15 @@ void checkVersion(uint32_t version) {
 Program::Program(Bytes file, std::string_view origin) {
   within(origin, [&] {
     checkFrame(file);
-    // Both buffers are copied, since neither need be aligned where it lies.
-    std::vector<std::byte> outer(file.begin(), file.end());
-    flatbuffers::Verifier outerVerifier = verifierOf(outer);
+    std::vector<std::byte> aligned;
+    if (reinterpret_cast<uintptr_t>(file.data()) % alignof(uint64_t) != 0) {
+      aligned.assign(file.begin(), file.end());
+      file = aligned;
+    }
+    flatbuffers::Verifier outerVerifier = verifierOf(file);
     if (!fb::VerifySizePrefixedFileBuffer(outerVerifier))
       throw Error("the program is damaged: its header is malformed");
-    const fb::File &header = *fb::GetSizePrefixedFile(outer.data());
+    const fb::File &header = *fb::GetSizePrefixedFile(file.data());
     checkVersion(header.version());
 
     Bytes inner = std::as_bytes(spanOf(header.program()));

@@ -10,8 +10,8 @@
 #include "support/Checked.h"
 #include "support/Context.h"
 #include "support/DType.h"
-
-#include <nlohmann/json.hpp>
+#include "support/Json.h"
+#include "support/Limits.h"
 
 #include <algorithm>
 #include <array>
@@ -20,10 +20,7 @@
 namespace fp8::rt {
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr uint64_t maxHeaderBytes = 100'000'000;
-constexpr int maxNesting = 8;
+constexpr size_t maxEntryTokens = 4 * maxDims;
 constexpr std::string_view metadataKey = "__metadata__";
 
 /// In the order of fb::DType. The format has no name for the later ones.
@@ -32,15 +29,8 @@ constexpr auto typeNames = std::to_array<std::string_view>(
      "F8_E5M2FNUZ", "F8_E8M0", "BOOL", "I8", "U8", "I16", "I32", "I64"});
 static_assert(typeNames.size() == size_t(fb::DType::I64) + 1);
 
-std::vector<int64_t> sizesAt(const Json &entry, const char *key) {
-  auto isSize = [](const Json &value) {
-    return value.is_number_unsigned() && value.get<uint64_t>() <= maxSize;
-  };
-  auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array() ||
-      !std::all_of(list->begin(), list->end(), isSize))
-    throw Error("'{}' is not a list of sizes", key);
-  return list->get<std::vector<int64_t>>();
+[[noreturn]] void refuseMetadata() {
+  throw Error("{} does not map strings to strings", metadataKey);
 }
 
 class Reader {
@@ -56,12 +46,15 @@ public:
                   bytes.size());
     std::memcpy(&headerBytes, bytes.data(), sizeof headerBytes);
     bytes = bytes.subspan(sizeof headerBytes);
-    if (headerBytes > maxHeaderBytes || bytes[0] != std::byte('{'))
+    std::string_view start = asText(bytes).substr(0, maxHeaderBytes);
+    if (size_t first = start.find_first_not_of(" \t\r\n");
+        first >= std::min(start.size(), headerBytes) || start[first] != '{')
       throw Error("not a safetensors file");
+    checkLimit(headerBytes, "bytes of header", maxHeaderBytes);
     if (headerBytes > bytes.size())
       throw Error("the file is cut short within its header");
     data = bytes.subspan(headerBytes);
-    parse({reinterpret_cast<const char *>(bytes.data()), headerBytes});
+    parse(asText(bytes.first(headerBytes)));
     checkCoverage();
     return {file, {file->bytes().data(), data.data()}, std::move(metadata)};
   }
@@ -72,13 +65,23 @@ private:
   void parse(std::string_view header) {
     using enum Json::parse_event_t;
     std::string name;
+    size_t tokens = 0;
     auto visit = [&](int depth, Json::parse_event_t event, Json &parsed) {
-      if (depth > maxNesting)
-        throw Error("the header is nested too deeply");
+      // With a callback, the parser takes quadratic time over inner objects,
+      // so these checks cannot wait for the end of the entry.
+      if (depth > 1 && name == metadataKey &&
+          (event == object_start || event == array_start))
+        refuseMetadata();
+      tokens += depth > 1 && name != metadataKey;
+      if (tokens > maxEntryTokens)
+        throw Error("the entry '{}' has more than {} keys and values; a tensor "
+                    "may have {} dimensions",
+                    name, maxEntryTokens, maxDims);
       if (depth != 1 || event == object_start || event == array_start)
         return true;
       if (event == key) {
         name = parsed.get<std::string>();
+        tokens = 0;
         return true;
       }
       if (name == metadataKey)
@@ -87,11 +90,7 @@ private:
         readEntry(name, parsed);
       return false;
     };
-    try {
-      std::ignore = Json::parse(header, visit);
-    } catch (const Json::exception &error) {
-      throw Error("the header is not valid JSON: {}", error.what());
-    }
+    parseJson(header, maxHeaderBytes, visit);
   }
 
   void readMetadata(const Json &map) {
@@ -99,15 +98,15 @@ private:
     if (map.is_null())
       return;
     if (!map.is_object() || !std::all_of(map.begin(), map.end(), isString))
-      throw Error("{} does not map strings to strings", metadataKey);
+      refuseMetadata();
     map.get_to(metadata);
   }
 
   void readEntry(const std::string &name, const Json &entry) {
+    std::string type;
     std::vector<int64_t> shape, offsets;
     within(fmt::format("tensor '{}'", name), [&] {
-      if (!entry.contains("dtype") || !entry["dtype"].is_string())
-        throw Error("'dtype' is not a string");
+      type = textAt(entry, "dtype");
       shape = sizesAt(entry, "shape");
       offsets = sizesAt(entry, "data_offsets");
       if (offsets.size() != 2 || offsets[0] > offsets[1])
@@ -119,7 +118,6 @@ private:
     });
     extents.emplace_back(offsets[0], offsets[1], name);
 
-    auto type = entry["dtype"].get<std::string>();
     const auto *known = std::ranges::find(typeNames, type);
     if (known == typeNames.end())
       return tensors.addForeign(name, type);
@@ -184,9 +182,8 @@ std::string layOutSafetensors(std::vector<SafetensorsEntry> &entries,
 
   std::string text = all.dump();
   uint64_t bytes = roundUp(text.size(), 8);
-  if (bytes > maxHeaderBytes)
-    throw Error("a safetensors header of {} bytes is above the limit of {}",
-                bytes, maxHeaderBytes);
+  within("a safetensors header",
+         [&] { checkJsonLimits(text, maxHeaderBytes); });
   text.resize(bytes, ' ');
   return text.insert(0, reinterpret_cast<const char *>(&bytes), sizeof bytes);
 }

@@ -13,8 +13,6 @@
 namespace fp8::rt {
 namespace {
 
-constexpr size_t maxDimensions = 64;
-
 /// Whether every index below `extent` is in some range.
 bool covers(const fb::Cut &cut, int64_t extent) {
   std::vector<std::pair<int64_t, int64_t>> ranges;
@@ -29,6 +27,7 @@ bool covers(const fb::Cut &cut, int64_t extent) {
 }
 
 void checkRanges(const fb::Cut &cut, int64_t extent, uint64_t shards) {
+  checkAligned(cut.ranges());
   if (cut.parts() == 0 || cut.ranges()->size() != shards * cut.parts())
     throw Error("it has {} ranges for {} shards of {} parts",
                 cut.ranges()->size(), shards, cut.parts());
@@ -82,8 +81,7 @@ void checkTensor(const fb::Tensor &tensor, const Mesh &mesh) {
   if (bitsOf(tensor.dtype()) % 8 != 0)
     throw Error("this runtime cannot hold tensors of {}",
                 nameOf(tensor.dtype()));
-  if (tensor.shape()->size() > maxDimensions)
-    throw Error("it has more than {} dimensions", maxDimensions);
+  checkAligned(tensor.shape());
   size_t bytes = bytesOf(tensor.dtype(), spanOf(tensor.shape()));
   size_t stored = spanOf(tensor.data()).size();
   if (tensor.role() == fb::Role::Constant && stored != bytes)
@@ -106,6 +104,7 @@ void checkEntry(const fb::Entry &entry, const fb::Program &program) {
 }
 
 void checkKernel(const fb::Kernel &kernel) {
+  checkAligned(kernel.arg_bytes());
   if (kernel.tasks() > maxSize || kernel.scratch_bytes() > maxSize)
     throw Error("a size is too large");
 }

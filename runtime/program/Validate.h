@@ -10,10 +10,21 @@
 #define FP8RT_PROGRAM_VALIDATE_H
 
 #include "program/Program.h"
+#include "support/Error.h"
 
 #include <span>
 
 namespace fp8::rt {
+
+/// Throws Error if its elements are misaligned, which the FlatBuffers verifier
+/// notices only up to 4 bytes. FlatBuffers itself misaligns empty vectors.
+template <typename T>
+void checkAligned(const flatbuffers::Vector<T> *vector) {
+  constexpr size_t alignment = alignof(std::remove_pointer_t<T>);
+  if (vector && vector->size() > 0 &&
+      reinterpret_cast<uintptr_t>(vector->Data()) % alignment != 0)
+    throw Error("a list is not aligned to {} bytes", alignment);
+}
 
 /// Checks tensors, entries and kernels, then schedules and their agreement.
 void validate(const fb::Program &program, const Mesh &mesh);

@@ -98,6 +98,7 @@ void checkMask(const fb::Attention &attention) {
     throw Error("a mask cannot be {}", nameOf(dtype));
   std::array full{attention.batch(), attention.heads(), attention.queries(),
                   attention.keys()};
+  checkAligned(attention.mask_shape());
   std::span<const uint64_t> shape = spanOf(attention.mask_shape());
   auto broadcasts = [](uint64_t from, uint64_t to) {
     return from == to || from == 1;

@@ -90,6 +90,12 @@ private:
     const fb::Step &step = *function.steps()->Get(index);
     if (step.stream() > fb::Stream::MAX)
       throw Error("stream {} is unknown to this runtime", int(step.stream()));
+    if (const auto *launch = step.action_as_Launch())
+      checkAligned(launch->args());
+    if (const auto *collective = step.action_as_Collective()) {
+      checkAligned(collective->sources());
+      checkAligned(collective->results());
+    }
     for (const fb::Slice *slice : slicesOf(step))
       checkBounds(*slice, function);
 

@@ -4,9 +4,11 @@
 
 #include "support/Checked.h"
 #include "support/Float16.h"
+#include "support/Limits.h"
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -80,13 +82,16 @@ unsigned bitsOf(fb::DType dtype) {
 }
 
 size_t bytesOf(fb::DType dtype, std::span<const int64_t> shape) {
-  uint64_t count = 1;
-  for (int64_t extent : shape) {
-    if (extent < 0)
-      throw Error("{} has a negative extent", describe(dtype, shape));
-    count = checkedProduct({count, uint64_t(extent)});
-  }
-  return divideUp(checkedProduct({count, bitsOf(dtype)}), 8);
+  checkDims(shape.size());
+  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }))
+    throw Error("{} has a negative extent", describe(dtype, shape));
+  uint64_t bits = bitsOf(dtype);
+  for (uint64_t extent : shape)
+    if (extent > maxSize || __builtin_mul_overflow(bits, extent, &bits) ||
+        bits > maxSize)
+      throw Error("{} is too large: the limit is {} bytes",
+                  describe(dtype, shape), maxSize / 8);
+  return divideUp(bits, 8);
 }
 
 std::string describe(fb::DType dtype, std::span<const int64_t> shape) {

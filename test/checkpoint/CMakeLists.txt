@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 fp8_add_gtest(checkpoint-test
-  SOURCES AtomicTest.cpp DamageTest.cpp Disk.cpp QuantizedTest.cpp ReshardTest.cpp
+  SOURCES AtomicTest.cpp DamageTest.cpp Disk.cpp LimitsTest.cpp OrdinaryTest.cpp
+          QuantizedTest.cpp ReshardTest.cpp
   LIBRARIES fp8rt fp8rt-core nlohmann_json::nlohmann_json)
 target_include_directories(checkpoint-test PRIVATE ../runtime)
 target_compile_definitions(checkpoint-test PRIVATE

@@ -158,20 +158,9 @@ TEST_F(Damage, InputPastTheLimits) {
       [](Json &json) { json["tensors"]["w"]["shape"] = Extents(2, 1LL << 40); },
       {"tensor 'w'", "too large"});
   write("manifest.json", std::string(1 << 20, '['));
-  expectRefusal({"manifest.json", "nested more than 16 deep"});
+  expectRefusal({"manifest.json", "nested more than 64 deep"});
   fs::resize_file(path / "manifest.json", 1LL << 40);
   expectRefusal({"manifest.json", "above the limit of 268435456"});
-}
-
-TEST_F(Damage, AManifestMayBeReformattedAndFilesLinked) {
-  std::string text = "\xEF\xBB\xBF";
-  for (char next : Json::parse(readFile(path / "manifest.json")).dump(2))
-    text += next == '\n' ? "\r\n" : std::string(1, next);
-  write("manifest.json", text);
-  write("notes.safetensors", "not a shard");
-  fs::rename(path / secondShard, folder.path / "blob");
-  fs::create_symlink("../blob", path / secondShard);
-  expectLoad(3, state(3));
 }
 
 TEST_F(Damage, OneRankWantsAnotherShapeOrType) {

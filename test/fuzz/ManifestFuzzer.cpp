@@ -3,16 +3,16 @@
 #include "Fuzzer.h"
 
 #include "checkpoint/Checksums.h"
-#include "checkpoint/Json.h"
 #include "checkpoint/Manifest.h"
 #include "support/Error.h"
+#include "support/Json.h"
 
 using namespace fp8::rt;
 using namespace fp8::rt::checkpoint;
 
 /// Puts the checksum right, which a mutation would never do.
 static std::string reseal(std::string_view text) {
-  Json json = parseJson(text);
+  Json json = parseJson(text, text.size());
   json.erase("checksum");
   std::string sum = checksumOf(asBytes(json.dump()));
   json["checksum"] = sum;

@@ -4,48 +4,18 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Fuzzer.h"
+#include "Scratch.h"
 
 #include "checkpoint/Torch.h"
 #include "huggingface/StoredCodes.h"
 #include "support/Error.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstring>
 
 using namespace fp8::rt;
-namespace fs = std::filesystem;
 
-namespace {
-
-/// A file in memory, under a name that a shard may have.
-struct Scratch {
-  Scratch() {
-    fs::create_directory(folder);
-    fs::create_symlink(fmt::format("/proc/self/fd/{}", file.get()),
-                       folder / name);
-  }
-  ~Scratch() {
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
-  }
-
-  void fill(std::string_view bytes) const {
-    require(ftruncate(file.get(), 0) == 0 &&
-                lseek(file.get(), 0, SEEK_SET) == 0,
-            "the file can be emptied");
-    file.write(asBytes(bytes));
-  }
-
-  Descriptor file{memfd_create("input", 0)};
-  fs::path folder = fs::temp_directory_path() / ("fp8-fuzz-" + uniqueToken());
-  std::string name = "shard.safetensors";
-};
-
-bool reads(std::string_view input) {
-  static const Scratch scratch;
+static bool reads(std::string_view input) {
+  static const Scratch scratch("shard.safetensors");
   scratch.fill(input);
   bool isRead = false;
   try {
@@ -63,8 +33,6 @@ bool reads(std::string_view input) {
   }
   return true;
 }
-
-} // namespace
 
 bool parses(std::string_view input) {
   if (reads(input))

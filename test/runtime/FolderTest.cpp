@@ -1,6 +1,7 @@
 //===- FolderTest.cpp - Weights from a Hugging Face folder ----------------===//
 
 #include "Draft.h"
+#include "Files.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -64,14 +65,44 @@ TEST_F(Folder, ShardsAreThoseOfTheIndex) {
   EXPECT_EQ(sum(), 11);
 }
 
+TEST_F(Folder, WeightsAndInputsNeedNoAlignment) {
+  Draft draft;
+  fb::Slice x = draft.tensor("x", Input, {32}),
+            a = draft.tensor("a", Weight, {32}),
+            b = draft.tensor("b", Weight, {32}),
+            y = draft.tensor("y", Output, {32}), sum = draft.scratch(128);
+  draft.add(a, b, sum);
+  draft.add(sum, x, y);
+  fp8rt::Program program(folder.write("mod\u00E8le 1.fp8x", draft.serialize()));
+  Values()
+      .with("x", {32}, ramp(32))
+      .with("a", {32}, ramp(32, 100))
+      .with("b", {32}, std::vector<double>(32, 0.5), FP8RT_F64)
+      .save(folder.path / "aligned");
+  for (size_t shift = 1; shift < 8; ++shift) {
+    fp8rt::Tensors tensors(folder.write(
+        "d\u00E9cal\u00E9 " + std::to_string(shift),
+        withDataShifted(readFile(folder.path / "aligned"), shift)));
+    fp8rt::Session session(program);
+    session.load(tensors);
+    session.setInputs(0, tensors);
+    session.run(0);
+    EXPECT_EQ(read(session, y, 32), ramp(32, 100.5, 2));
+  }
+}
+
 TEST_F(Folder, WhatIsMissingIsNamed) {
   EXPECT_THAT(error(), testing::EndsWith("has neither model.safetensors nor "
                                          "model.safetensors.index.json"));
   folder.write("pytorch_model.bin", "");
   EXPECT_THAT(error(), HasSubstr(".bin files cannot be read"));
-  for (const char *text : {"", "{}", R"({"weight_map": {"a": 1}})"}) {
+  for (auto [text, cause] : {std::pair("", "it is not valid JSON"),
+                             {"{}", "'weight_map' is missing"},
+                             {"[]", "'weight_map' is missing"},
+                             {R"({"weight_map": {"a": 1}})",
+                              "'weight_map' gives tensor 'a' no file"}}) {
     folder.write("model.safetensors.index.json", text);
-    EXPECT_THAT(error(), HasSubstr("index.json' has no 'weight_map'"));
+    EXPECT_THAT(error(), HasSubstr(std::string("index.json': ") + cause));
   }
 
   save("one.safetensors", "a", 1);

@@ -3,6 +3,7 @@
 #include "Draft.h"
 
 #include "program/Listing.h"
+#include "program/Part.h"
 
 namespace fp8::rt::test {
 namespace {
@@ -76,6 +77,41 @@ TEST(ProgramFile, NoChangedByteUnderAGoodChecksumGetsPastTheChecks) {
     }
 }
 
+TEST(Parts, AreOneRunExactlyIfTheirElementsAreConsecutive) {
+  // Every cut of two of three dimensions into up to two ranges each.
+  std::vector<std::vector<fb::Range>> cuts;
+  for (int code = 0; code < 81; ++code) {
+    fb::Range first(code % 3, code / 3 % 3), second(code / 9 % 3, code / 27);
+    if (std::max({first.begin() + first.size(), second.begin() + second.size(),
+                  first.size() + second.size()}) <= 2)
+      cuts.push_back({first, second});
+  }
+  for (const auto &outer : cuts)
+    for (const auto &inner : cuts) {
+      Draft draft("cpu", {1, 1});
+      fb::Slice w = draft.tensor("w", Weight, {2, 2, 3});
+      draft.cut(w, 0, {0}, outer, 2);
+      draft.cut(w, 1, {1}, inner, 2);
+      auto program = draft.open();
+      Part part(program->tensor(0), program->mesh(), 0);
+      Floats elements;
+      part.forEachRun([&](size_t offset, size_t count) {
+        std::ranges::copy(ramp(count, offset), std::back_inserter(elements));
+      });
+      std::optional<size_t> start;
+      if (!elements.empty() && elements == ramp(elements.size(), elements[0]))
+        start = elements[0];
+      ASSERT_EQ(part.start(), start) << testing::PrintToString(elements);
+    }
+}
+
+TEST(ProgramFile, OpeningDoesNotVisitTheRowsOfATensor) {
+  Sound sound;
+  fb::Slice tall = sound.tensor("tall", Weight, {1LL << 48, 2});
+  sound.cut(tall, 1, {0}, {{0, 1}, {1, 1}});
+  EXPECT_EQ(errorOfOpening(sound.serialize()), "no error");
+}
+
 using Spoiler = std::pair<const char *, void (*)(Sound &)>;
 
 void expectRefusals(std::initializer_list<Spoiler> cases) {
@@ -93,6 +129,11 @@ TEST(Validation, MeshAndSchedules) {
       {"axis 'axis0' is empty", [](Sound &s) { s.program.mesh[0]->size = 0; }},
       {"more than 65536 ranks",
        [](Sound &s) { s.program.mesh[0]->size = ~0U; }},
+      {"65 mesh axes are above the limit of 64",
+       [](Sound &s) {
+         s.program.mesh =
+             std::move(Draft("cpu", std::vector(65, 1U)).program.mesh);
+       }},
       {"rank 1 has no schedule", [](Sound &s) { s.schedule().ranks = {0}; }},
       {"rank 0 has two", [](Sound &s) { s.schedule().ranks = {0, 1, 0}; }},
       {"names rank 2", [](Sound &s) { s.schedule().ranks = {0, 1, 2}; }},
@@ -116,6 +157,8 @@ TEST(Validation, Tensors) {
       {"negative extent", [](Sound &s) { s.output().shape[1] = -1; }},
       {"too large",
        [](Sound &s) { s.output().shape = {1LL << 32, 1LL << 32}; }},
+      {"tensor 'y': 65 dimensions are above the limit of 64",
+       [](Sound &s) { s.output().shape.resize(65, 1); }},
       {"stores 0 bytes", [](Sound &s) { s.tensor("c", Constant, {1}); }},
       {"dimension is missing", [](Sound &s) { s.outputCut().dim = 2; }},
       {"mesh axis 1", [](Sound &s) { s.outputCut().axes = {1}; }},

@@ -1,6 +1,6 @@
 //===- SafetensorsTest.cpp - Reading and writing tensor files -------------===//
 
-#include "Support.h"
+#include "Files.h"
 
 #include "program/Safetensors.h"
 
@@ -13,22 +13,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string fileOf(std::string_view header, std::string_view data) {
-  uint64_t size = header.size();
-  return std::string(reinterpret_cast<const char *>(&size), sizeof size)
-      .append(header)
-      .append(data);
-}
-
 std::string entry(std::string_view name, std::string_view dtype,
                   std::string_view shape, std::string_view offsets) {
   return fmt::format(
       R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{}]}})", name, dtype,
       shape, offsets);
-}
-
-std::string textOf(Bytes bytes) {
-  return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};
 }
 
 class Safetensors : public testing::Test {
@@ -47,20 +36,21 @@ protected:
 };
 
 TEST_F(Safetensors, ReadsScalarsEmptyTensorsAndUnalignedData) {
-  TensorSet set = read(fileOf("{" + entry("scalar", "F32", "", "3,7") + "," +
-                                  entry("none", "BF16", "0,5", "3,3") + "," +
-                                  entry("bytes", "F8_E4M3", "1,3", "0,3") +
-                                  R"(,"__metadata__":{"a":"b"}} )",
-                              "abcdefg"));
-  EXPECT_EQ(textOf(set.find("scalar")->data), "defg");
+  TensorSet set =
+      read(safetensorsOf("{" + entry("scalar", "F32", "", "3,7") + "," +
+                             entry("none", "BF16", "0,5", "3,3") + "," +
+                             entry("bytes", "F8_E4M3", "1,3", "0,3") +
+                             R"(,"__metadata__":{"a":"b"}} )",
+                         "abcdefg"));
+  EXPECT_EQ(asText(set.find("scalar")->data), "defg");
   EXPECT_THAT(set.find("none")->shape, ElementsAre(0, 5));
   EXPECT_EQ(set.find("bytes")->dtype, fb::DType::E4M3);
   EXPECT_EQ(set.find("absent"), nullptr);
 }
 
 TEST_F(Safetensors, AForeignTypeIsAnErrorOnlyIfUsed) {
-  TensorSet set =
-      read(fileOf("{" + entry("z", "C64", "1", "0,8") + "}", "12345678"));
+  TensorSet set = read(
+      safetensorsOf("{" + entry("z", "C64", "1", "0,8") + "}", "12345678"));
   EXPECT_THAT(errorOf([&] { set.find("z"); }),
               AllOf(HasSubstr("'z'"), HasSubstr("C64")));
 }
@@ -70,28 +60,35 @@ TEST_F(Safetensors, RefusesMalformedFiles) {
   const std::pair<std::string, const char *> cases[] = {
       {"", "only 0 bytes"},
       {"module { func.func @main() }", "not a safetensors file"},
-      {fileOf("[]", ""), "not a safetensors file"},
-      {fileOf("{" + a + "}", "").substr(0, 20), "cut short within its header"},
-      {fileOf("{" + a + "}", "x"), "cut short"},
-      {fileOf("{" + a + "}", "xyz"), "1 bytes follow"},
-      {fileOf("{" + a, "xy"), "not valid JSON"},
-      {fileOf("{" + a + "," + a + "}", "xy"), "'a' is listed twice"},
-      {fileOf("{" + a + "," + entry("b", "U8", "2", "1,3") + "}", "xyz"),
+      {safetensorsOf("[]", ""), "not a safetensors file"},
+      {safetensorsOf("{" + a + "}", "").substr(0, 20),
+       "cut short within its header"},
+      {safetensorsOf("{" + a + "}", "x"), "cut short"},
+      {safetensorsOf("{" + a + "}", "xyz"), "1 bytes follow"},
+      {safetensorsOf("{" + a, "xy"), "not valid JSON"},
+      {safetensorsOf("{" + a + "," + a + "}", "xy"), "'a' is listed twice"},
+      {safetensorsOf("{" + a + "," + entry("b", "U8", "2", "1,3") + "}", "xyz"),
        "'b' overlaps"},
-      {fileOf("{" + entry("a", "U8", "2", "1,3") + "}", "xyz"),
+      {safetensorsOf("{" + entry("a", "U8", "2", "1,3") + "}", "xyz"),
        "'a' follows a gap"},
-      {fileOf("{" + entry("a", "F32", "2", "0,2") + "}", "xy"),
+      {safetensorsOf("{" + entry("a", "F32", "2", "0,2") + "}", "xy"),
        "f32[2] needs 8"},
-      {fileOf("{" + entry("a", "U8", "-2", "0,2") + "}", "xy"), "'shape'"},
-      {fileOf("{" + entry("a", "U8", "2.0", "0,2") + "}", "xy"), "'shape'"},
-      {fileOf("{" + entry("a", "U8", "4294967296,4294967296", "0,0") + "}", ""),
+      {safetensorsOf("{" + entry("a", "U8", "-2", "0,2") + "}", "xy"),
+       "'shape'"},
+      {safetensorsOf("{" + entry("a", "U8", "2.0", "0,2") + "}", "xy"),
+       "'shape'"},
+      {safetensorsOf(
+           "{" + entry("a", "U8", "4294967296,4294967296", "0,0") + "}", ""),
        "too large"},
-      {fileOf("{" + entry("a", "U8", "2", "2,0") + "}", "xy"), "not a range"},
-      {fileOf(R"({"a":5})", ""), "'dtype'"},
-      {fileOf(R"({"a":[]})", ""), "'dtype'"},
-      {fileOf(R"({"__metadata__":{"a":1}})", ""), "__metadata__"},
-      {fileOf(R"({"a":)" + std::string(100'000, '['), ""),
-       "nested too deeply"}};
+      {safetensorsOf("{" + entry("a", "U8", "2", "2,0") + "}", "xy"),
+       "not a range"},
+      {safetensorsOf(R"({"a":5})", ""), "'dtype'"},
+      {safetensorsOf(R"({"a":[]})", ""), "'dtype'"},
+      {safetensorsOf(R"({"__metadata__":{"a":1}})", ""), "__metadata__"},
+      {safetensorsOf(R"({"__metadata__":{"a":{}}})", ""), "__metadata__"},
+      {safetensorsOf("  ", "{}"), "not a safetensors file"},
+      {safetensorsOf(R"({"a":)" + std::string(100'000, '['), ""),
+       "nested more than 64 deep"}};
   for (const auto &[contents, message] : cases)
     EXPECT_THAT(errorOf([&] { read(contents); }),
                 AllOf(HasSubstr("t.safetensors"), HasSubstr(message)));
@@ -110,7 +107,7 @@ TEST_F(Safetensors, WritesTheFormatWithWideTypesFirst) {
   writeSafetensors(folder.path / "out", set);
   EXPECT_EQ(
       readFile(folder.path / "out"),
-      fileOf(
+      safetensorsOf(
           R"({"a":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},"b":{"data_offsets":[0,4],"dtype":"F32","shape":[]}}       )",
           "1234x"));
 }
@@ -123,7 +120,7 @@ TEST_F(Safetensors, KeepsEveryTensorOfAFileFromPyTorch) {
   for (const auto &[name, tensor] : original.all()) {
     EXPECT_EQ(copy.find(name)->dtype, tensor.dtype);
     EXPECT_EQ(copy.find(name)->shape, tensor.shape);
-    EXPECT_EQ(textOf(copy.find(name)->data), textOf(tensor.data));
+    EXPECT_EQ(asText(copy.find(name)->data), asText(tensor.data));
   }
 }
 
@@ -148,7 +145,7 @@ TEST_F(Safetensors, WritesThroughALink) {
   fs::path target = folder.write("target", "old");
   fs::create_symlink(target, folder.path / "link");
   writeSafetensors(folder.path / "link", oneTensor("new"));
-  EXPECT_EQ(textOf(readSafetensors(target).find("a")->data), "new");
+  EXPECT_EQ(asText(readSafetensors(target).find("a")->data), "new");
 }
 
 } // namespace
