@@ -171,8 +171,15 @@ private:
     });
     forEachPeer([&](Peer &peer, unsigned index) {
       auto finish = [&](GlooBuffer &buffer, GlooWaiter::Wait wait) {
-        if (buffer && !waiter.await(*buffer, wait, deadline))
-          throw timedOut(index);
+        // Gloo tells a message that is partly received nothing of a lost link.
+        // A wake-up can hide one that is complete, so look a few more times.
+        unsigned looksLeft = 3;
+        auto mayCome = [&] {
+          looksLeft -= !isConnected(peer);
+          return looksLeft > 0 && Clock::now() < deadline;
+        };
+        if (buffer && !waiter.await(*buffer, wait, mayCome))
+          throw isConnected(peer) ? timedOut(index) : explainLoss(index);
         buffer.reset();
       };
       finish(peer.in, &UnboundBuffer::waitRecv);

@@ -19,8 +19,9 @@ public:
 
   using Wait = bool (Buffer::*)(Timeout);
 
-  /// Returns false if the deadline came first.
-  bool await(Buffer &buffer, Wait wait, Clock::time_point deadline) {
+  /// Asks `goesOn` at each wake-up, and returns false once that does.
+  template <typename Predicate>
+  bool await(Buffer &buffer, Wait wait, Predicate goesOn) {
     constexpr std::chrono::hours never(1);
     bool done = false;
     watch(&buffer);
@@ -28,7 +29,7 @@ public:
       do {
         checkInterrupt();
         done = (buffer.*wait)(never);
-      } while (!done && Clock::now() < deadline);
+      } while (!done && goesOn());
     } catch (...) {
       watch(nullptr);
       throw;
