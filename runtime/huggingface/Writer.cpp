@@ -140,11 +140,14 @@ void ModelWriter::layOut(uint64_t maxShardBytes) {
 void ModelWriter::checkReplaceable() const {
   if (!fs::exists(target))
     return;
-  for (const fs::path &file : fs::directory_iterator(target))
-    if (!fs::exists(draft.path / file.filename()) &&
-        !isAmong(file.filename(), "model.safetensors*, model-*.safetensors"))
+  constexpr std::string_view weights =
+      "model.safetensors, model.safetensors.index.json, "
+      "model-[0-9]*[0-9]-of-[0-9]*[0-9].safetensors";
+  for (const fs::path &file : fs::recursive_directory_iterator(target))
+    if (fs::path name = file.lexically_relative(target);
+        !fs::exists(draft.path / name) && !isAmong(name, weights))
       throw Error("it holds '{}', which would be lost; choose another folder",
-                  file.filename().string());
+                  name.string());
 }
 
 ByteSink ModelWriter::sinkOf(const std::string &name) const {

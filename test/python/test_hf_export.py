@@ -367,6 +367,11 @@ def test_only_an_export_is_replaced(saved, tmp_path):
     assert [each.name for each in folder.glob("model*")] == ["model.safetensors"]
     assert {each.name for each in tmp_path.iterdir()} == {"base", "saved", "export"}
 
+    for name in "model.safetensors.bak", "model-best.safetensors":
+        (folder / name).write_text("mine")
+        assert f"'{name}', which would be lost" in export(checkpoint, base, folder).stderr
+        (folder / name).unlink()
+
     (folder / "notes.md").write_text("mine")
     for target in folder, base, checkpoint:
         before, failed = contents(target), export(checkpoint, base, target)
