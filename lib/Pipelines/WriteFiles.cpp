@@ -36,7 +36,7 @@ LogicalResult writeFiles(ArrayRef<OutputFile> files, MLIRContext *context) {
   };
 
   // A draft removes itself on any way out, a signal included.
-  SmallVector<std::pair<std::unique_ptr<llvm::ToolOutputFile>, StringRef>>
+  SmallVector<std::pair<std::unique_ptr<llvm::ToolOutputFile>, std::string>>
       drafts;
   SmallVector<const OutputFile *> streams;
   for (const OutputFile &file : files) {
@@ -44,14 +44,21 @@ LogicalResult writeFiles(ArrayRef<OutputFile> files, MLIRContext *context) {
       streams.push_back(&file);
       continue;
     }
-    std::string name = file.path + ".temp-" +
+    // An older file keeps its permissions, and a link its place.
+    SmallString<128> real;
+    std::string path =
+        fs::real_path(file.path, real) ? file.path : real.c_str();
+    unsigned mode = 0666;
+    if (llvm::ErrorOr<fs::perms> older = fs::getPermissions(path))
+      mode = *older;
+    std::string name = path + ".temp-" +
                        llvm::utohexstr(llvm::sys::Process::GetRandomNumber());
     int descriptor = -1;
-    if (std::error_code error =
-            fs::openFileForWrite(name, descriptor, fs::CD_CreateNew))
+    if (std::error_code error = fs::openFileForWrite(
+            name, descriptor, fs::CD_CreateNew, fs::OF_None, mode))
       return refuse(file.path, error);
     drafts.emplace_back(
-        std::make_unique<llvm::ToolOutputFile>(name, descriptor), file.path);
+        std::make_unique<llvm::ToolOutputFile>(name, descriptor), path);
     if (std::error_code error =
             writeAll(drafts.back().first->os(), file.contents))
       return refuse(file.path, error);

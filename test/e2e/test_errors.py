@@ -252,6 +252,15 @@ def test_a_slower_route_is_named(tmp_path):
     assert "scales its own" in command("fp8-compile", "-", "-o", output, stdin=source).stderr
 
 
+def test_an_output_is_written_through_a_link_and_stays_private(tmp_path):
+    real, link = tmp_path / "real.fp8x", tmp_path / "link.fp8x"
+    real.touch(0o600)
+    link.symlink_to(real)
+    succeed(command("fp8-compile", "-", "-o", link, stdin=FFN))
+    succeed(command("fp8-run", real, "--inspect"))
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_failed_compile_keeps_the_old_program(tmp_path):
     output = tmp_path / "model.fp8x"
     output.write_text("old")
