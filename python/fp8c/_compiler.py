@@ -33,9 +33,11 @@ def compile_program(
     if dump_dir:
         dump_dir.mkdir(parents=True, exist_ok=True)
         (dump_dir / "0-input.mlir").write_text(mlir, encoding="utf-8")
-        flags = [*flags, f"--dump-dir={dump_dir}"]
+        flags = [*flags, f"--dump-dir={dump_dir.absolute()}"]
     report = output.with_suffix(".json")
-    _run(mlir, [*flags, f"--output={output}", f"--report={report}"], scratch=output.parent)
+    _run(
+        mlir, [*flags, f"--output={output.name}", f"--report={report.name}"], scratch=output.parent
+    )
     if dump_dir:
         shutil.copyfile(output, dump_dir / output.name)
     result: dict[str, Any] = json.loads(report.read_bytes())
@@ -44,11 +46,13 @@ def compile_program(
 
 
 def _run(mlir: str, arguments: Sequence[str], scratch: Path) -> None:
-    """Its temporary files go to `scratch`, since a kill leaves them behind."""
+    """It runs in `scratch`, with its temporary files, since a kill leaves them behind."""
     # Should Ctrl-C come before Popen returns, the compiler finds its input closed, and ends.
     with subprocess.Popen(
         [_native.COMPILER, "-", *arguments],
-        env=os.environ | {"TMPDIR": str(scratch)},
+        cwd=scratch,
+        # Not by its path, in which LLVM would replace each % with a random digit.
+        env=os.environ | {"TMPDIR": "."},
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",

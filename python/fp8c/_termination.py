@@ -1,9 +1,17 @@
 """By default SIGTERM ends Python on the spot, which leaves children running and drafts on disk."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def _is_default(number: int) -> bool:
+    """`signal.getsignal` does not see a handler that native code has set."""
+    ask = ctypes.pythonapi["PyOS_getsig"]
+    ask.restype = ctypes.c_void_p
+    return not ask(number)
 
 
 @contextmanager
@@ -13,11 +21,7 @@ def unwinding_first() -> Iterator[None]:
     The process's own handlers stay in charge, and only the main thread can have any.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    fatal = [
-        number
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if is_main and signal.getsignal(number) is signal.SIG_DFL
-    ]
+    fatal = [each for each in (signal.SIGTERM, signal.SIGHUP) if is_main and _is_default(each)]
     received: list[int] = []
 
     def unwind(number: int, _frame: object) -> None:

@@ -1,5 +1,6 @@
 """The cache on disk: hits, damage, other processes, other machines, and signals."""
 
+import faulthandler
 import io
 import os
 import resource
@@ -268,6 +269,23 @@ def test_a_programs_own_handler_of_sigterm_stays_in_charge(cache, compiler_scrip
     finally:
         after = signal.signal(signal.SIGTERM, before)
     assert received == [signal.SIGTERM] and after is handler
+
+
+def test_a_native_handler_of_sigterm_stays_in_charge(cache, compiler_script, tmp_path):
+    compiler_script('kill -TERM $PPID; exec "$REAL" "$@"')
+    with open(tmp_path / "stacks", "w") as stacks:
+        faulthandler.register(signal.SIGTERM, stacks)
+        try:
+            run()
+        finally:
+            faulthandler.unregister(signal.SIGTERM)
+    assert "most recent call first" in (tmp_path / "stacks").read_text()
+
+
+def test_any_path_may_hold_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FP8C_CACHE_DIR", str(tmp_path / "caché 100%20"))
+    run()
+    assert folders(tmp_path / "caché 100%20")
 
 
 class Interrupting(MLP):
