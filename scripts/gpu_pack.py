@@ -92,6 +92,9 @@ def add_programs(programs: Path, packed: Path) -> None:
         sys.exit(f"gpu-check: {programs} holds no program for {ARCH}")
     for folder in folders:
         copy(folder, packed / folder.name)
+    # The CPU programs that GPU tests compare with.
+    for path in [*programs.glob("beside/*/model.fp8x"), *programs.glob("beside/*/report.json")]:
+        copy(path, packed / path.relative_to(programs))
     for script in "gpu_programs.py", "gpu_passes.py", "gpu_train.py":
         subprocess.check_call([sys.executable, ROOT / "bench" / script, BUILD, packed, ARCH])
 

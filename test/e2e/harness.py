@@ -145,6 +145,10 @@ class Target:
     def compile(self, source, *flags):
         return self.compiler(source, "--target", self.arch, *flags)
 
+    def cpu_beside(self):
+        """The CPU, for a test on any target. gpu-check packs what is compiled through this."""
+        return Target(None, False, Compiler(self.compiler.folder / "beside"), self.scratch)
+
     def environment(self, program):
         # The simulator finds reads of unwritten memory by itself.
         poison = {} if self.is_simulated else {"FP8RT_POISON": "1"}

@@ -1,7 +1,6 @@
 """Dropout, the ops of a backward pass on meshes, and gradients that only MLIR can ask for."""
 
 import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -48,7 +47,7 @@ def test_dropout_is_random_and_the_same_everywhere(target):
 
     split = target.run(*draw("[{dp}, {tp}]", dp=2, tp=3))
     source, inputs = draw()
-    on_cpu = replace(target, gpus=None, is_simulated=False).run(source, inputs)
+    on_cpu = target.cpu_beside().run(source, inputs)
     for name, y in results.items():
         assert_same_bits(split[name], y)
         assert_same_bits(on_cpu[name], y)

@@ -6,7 +6,6 @@ Each is compared with one rank unfused and, where nothing is quantized, with PyT
 import itertools
 import math
 import random
-from dataclasses import replace
 
 import pytest
 import torch
@@ -117,7 +116,7 @@ def find_excesses(case, target, draw):
     if case.is_quantized and target.is_gpu and not target.is_simulated:
         epsilon = max(epsilon, TENSOR_CORE_EPSILON)
 
-    cpu = replace(target, gpus=None, is_simulated=False)
+    cpu = target.cpu_beside()
     actual = case.run(target, model, case.flags)
     plain = case.run(cpu, model, case.plain_flags)
     shaken = case.run(cpu, model, case.plain_flags, epsilon) if case.is_quantized else plain
