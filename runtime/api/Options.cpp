@@ -41,8 +41,8 @@ private:
   Timeout timeout;
 };
 
-/// Whether the launcher says that all of its processes are on this machine.
-bool isOnOneMachine() {
+/// Whether a launcher started `ranks` processes or more, all on this machine.
+bool isOnOneMachine(unsigned ranks) {
   auto get = [](const char *name) {
     const char *value = std::getenv(name);
     return std::string_view(value ? value : "");
@@ -52,7 +52,8 @@ bool isOnOneMachine() {
         std::pair("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         std::pair("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE")})
     if (!get(all).empty())
-      return get(all) == get(here);
+      return get(all) == get(here) &&
+             std::strtoul(get(all).data(), nullptr, 10) >= ranks;
   return false;
 }
 
@@ -75,7 +76,7 @@ Rendezvous rendezvousOf(const fp8rt_session_options &given) {
                              ? given.network_interface
                              : std::getenv("GLOO_SOCKET_IFNAME"))
     rendezvous.interface = name;
-  else if (isOnOneMachine())
+  else if (isOnOneMachine(given.world_size))
     rendezvous.interface = "lo";
   return rendezvous;
 }

@@ -146,7 +146,7 @@ bool DirectoryStore::hasJoined(unsigned member) const {
   return readIfPresent(pathOf(numbered("joined", member))).has_value();
 }
 
-void DirectoryStore::leave() noexcept {
+void DirectoryStore::leave() noexcept try {
   std::error_code ignored;
   for (const char *name : {"hello", "welcome"})
     fs::remove(folder / numbered(name, rank), ignored);
@@ -154,6 +154,9 @@ void DirectoryStore::leave() noexcept {
   if (!runFolder.empty() && fs::remove(seatOf(rank), ignored) &&
       fs::remove(runFolder / seats, ignored))
     fs::remove_all(runFolder, ignored);
+} catch (const std::bad_alloc &) {
+  // The next run removes what is left.
+  return;
 }
 
 fs::path DirectoryStore::seatOf(unsigned member) const {

@@ -202,7 +202,11 @@ void Family::Rank::abort(std::string_view reason) {
 
 void Family::noteFailure(std::string_view reason) {
   std::call_once(firstFailure, [&] {
-    failure = reason;
+    try {
+      failure = reason;
+    } catch (const std::bad_alloc &) {
+      failure = "out of memory"; // Short enough to need none.
+    }
     failed = true;
   });
 }
@@ -214,8 +218,12 @@ void Family::abort(std::string_view reason) noexcept {
     world->all().abort(failure);
   for (const std::unique_ptr<Rank> &rank : ranks)
     rank->abort(failure);
-  if (!std::exchange(hasLoggedFailure, true))
-    log("the session has ended: {}", failure);
+  try {
+    if (!std::exchange(hasLoggedFailure, true))
+      log("the session has ended: {}", failure);
+  } catch (const std::bad_alloc &) {
+    hasLoggedFailure = false;
+  }
 }
 
 void Family::checkRunning() const {

@@ -260,6 +260,31 @@ def test_a_folder_that_killed_ranks_left_is_used_and_emptied(site, killed):
     assert names_in(site.out) == ["y"] and names_in(site.tmp) == []
 
 
+def test_a_signal_while_a_peer_does_not_answer(site):
+    """Rank 1 is halted once it has given its address, so that rank 0 is inside Gloo."""
+    first, second = site.rank(0).resume(), site.rank(1)
+    while not list(site.tmp.glob("*/key-world%2f1")):
+        assert second.run_until_a_new_file(*(top for top, _, _ in os.walk(site.tmp)))
+    time.sleep(0.5)
+    first.signal_all(signal.SIGTERM)
+    assert first.finish() == (-signal.SIGTERM, "")
+
+
+def test_a_rank_killed_in_the_middle_of_a_message(site, compiler):
+    """The ranks do little but exchange 16 MB, so that is where most kills find them."""
+    g = Graph(dp=2)
+    x = g.input("x", torch.ones(2, 2**22), "[{dp}, {}]")
+    site.program = compiler(g.header + g.function(y=g.reshard(x, "[{}, {}]")))
+    site.files = ["--inputs", save(g.inputs, site.out.parent / "x"), "--threads", 1]
+    for attempt in range(4):
+        survivor, victim = (site.rank(n, "--repeat", 10**9).resume() for n in range(2))
+        wait_until(lambda job=victim: len(job.sockets("connected")) == 2)
+        time.sleep(0.2 + 0.013 * attempt)
+        victim.signal_all(signal.SIGKILL)
+        status, said = survivor.finish()
+        assert status == 1 and "lost the connection to rank 1" in said
+
+
 def test_a_cut_link(site):
     """Each rank has a network namespace, and a virtual cable joins the two."""
     isolate = ["unshare", "--user", "--map-root-user", "--net"]
@@ -338,12 +363,17 @@ def test_a_launchers_ranks_use_loopback_if_all_are_here(site, monkeypatch, here,
     assert set(first.sockets("connected")) <= {address, "0100007F"}
 
 
+@pytest.fixture
+def simulated(target):
+    if not target.is_simulated:
+        pytest.skip("only the simulator says which interface NCCL was given")
+
+
 @pytest.mark.gpu_only
+@pytest.mark.usefixtures("simulated")
 @each_launch
 @pytest.mark.parametrize("chosen", [None, "lo,lo"])
 def test_nccl_is_kept_to_loopback_unless_the_user_chose(target, site, launch, chosen, monkeypatch):
-    if not target.is_simulated:
-        pytest.skip("only the simulator says which interface NCCL was given")
     monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
     program = target.compile(site.source, *site.flags)
     env = target.environment(program) | {"NCCL_DEBUG": "INFO"}

@@ -181,9 +181,13 @@ struct Player {
   /// Starting a process must not count against the timeout.
   void awaitOthers() const {
     std::ofstream(folder / fmt::format("ready-{}", rank)) << "";
+    Clock::time_point deadline = Clock::now() + patience;
     for (unsigned other = 0; other < worldSize; ++other)
-      while (!fs::exists(folder / fmt::format("ready-{}", other)))
+      while (!fs::exists(folder / fmt::format("ready-{}", other))) {
+        if (Clock::now() > deadline)
+          throw Error("rank {} has not started", other);
         std::this_thread::sleep_for(10ms);
+      }
   }
 
   void play() {
@@ -337,17 +341,19 @@ TEST_P(ProcessFault, AtEachStep) {
   playIfAsked();
   if (auto reason = reasonToSkip(worldSize, onGpus))
     GTEST_SKIP() << *reason;
-  // All at once, so that their timeouts overlap.
+  // Several at once, so that their timeouts overlap.
+  constexpr size_t atOnce = 6;
   std::array<TemporaryFolder, moments.size()> folders;
   std::array<std::array<pid_t, worldSize>, moments.size()> pids{};
-  for (size_t index = 0; index < moments.size(); ++index) {
+  for (size_t index = 0; index < moments.size() + atOnce; ++index) {
+    if (size_t old = index - atOnce; index >= atOnce && applies(moments[old]))
+      check(moments[old], folders[old].path, pids[old]);
+    if (index >= moments.size() || !applies(moments[index]))
+      continue;
     fs::create_directory(folders[index].path / "saves");
-    for (unsigned rank = 0; applies(moments[index]) && rank < worldSize; ++rank)
+    for (unsigned rank = 0; rank < worldSize; ++rank)
       pids[index][rank] = start(index * worldSize + rank, folders[index].path);
   }
-  for (size_t index = 0; index < moments.size(); ++index)
-    if (applies(moments[index]))
-      check(moments[index], folders[index].path, pids[index]);
 }
 
 INSTANTIATE_TEST_SUITE_P(

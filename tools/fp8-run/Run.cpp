@@ -132,10 +132,11 @@ void Job::finishTrace(fp8rt::Trace &trace) const {
 void Job::run(const std::optional<Placement> &placement) const {
   // Peers are met first, so that they can be told of any failure after that.
   fp8rt::SessionOptions wanted = configure(placement);
-  // A folder of the user's is not left with our files in it.
+  // A folder of the user's is not left with our files in it. But Gloo cannot be
+  // interrupted while it dials a peer that does not answer.
   std::optional<DeferredStop> whileMeeting;
   if (options.rendezvous)
-    whileMeeting.emplace();
+    whileMeeting.emplace(/*mostSeconds=*/5);
   std::optional<fp8rt::Trace> trace;
   if (!options.trace.empty())
     trace.emplace(wanted);

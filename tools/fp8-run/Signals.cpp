@@ -2,12 +2,15 @@
 
 #include "Signals.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 
 namespace fp8::tools {
 
 static std::atomic<int> pendingSignal;
+static std::atomic<unsigned> graceSeconds;
 
 std::vector<int> stopSignals() {
   std::vector<int> heeded;
@@ -18,9 +21,22 @@ std::vector<int> stopSignals() {
   return heeded;
 }
 
-DeferredStop::DeferredStop() {
+static void stopNow(int) {
+  std::signal(pendingSignal, SIG_DFL);
+  std::raise(pendingSignal);
+}
+
+static void defer(int signal) {
+  if (pendingSignal.exchange(signal) == 0 && graceSeconds != 0) {
+    std::signal(SIGALRM, stopNow);
+    alarm(graceSeconds);
+  }
+}
+
+DeferredStop::DeferredStop(unsigned mostSeconds) {
+  graceSeconds = mostSeconds;
   for (int signal : signals)
-    std::signal(signal, [](int number) { pendingSignal = number; });
+    std::signal(signal, defer);
 }
 
 DeferredStop::~DeferredStop() {

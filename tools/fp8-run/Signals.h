@@ -16,10 +16,11 @@ namespace fp8::tools {
 std::vector<int> stopSignals();
 
 /// While it lives, such a signal only interrupts the runtime, which cleans up.
-/// The signal then takes effect in the destructor.
+/// The signal then takes effect in the destructor, or after `mostSeconds` if
+/// that is not 0.
 class DeferredStop {
 public:
-  DeferredStop();
+  explicit DeferredStop(unsigned mostSeconds = 0);
   DeferredStop(const DeferredStop &) = delete;
   ~DeferredStop();
 

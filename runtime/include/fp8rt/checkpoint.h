@@ -1,7 +1,7 @@
 /*===- checkpoint.h - Sharded checkpoints -------------------------*- C -*-===*\
 |*
 |* A checkpoint is a folder of safetensors shards with a manifest, which
-|* docs/checkpoints.md defines. Ranks save the boxes of tensors that they hold,
+|* docs/formats.md defines. Ranks save the boxes of tensors that they hold,
 |* and any other ranks load the boxes that they want. The rules of fp8rt.h for
 |* errors, ownership and threads hold here too.
 |*

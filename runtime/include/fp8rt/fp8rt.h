@@ -256,8 +256,8 @@ typedef struct fp8rt_session_options {
   uint32_t rank, world_size;
   /** The rank's number on its host. Modulo the number of GPUs, it picks one. */
   uint32_t local_rank;
-  /** Such as "eth0". By default, what GLOO_SOCKET_IFNAME names, or else that of
-   * the host's name. */
+  /** Such as "eth0". By default, what GLOO_SOCKET_IFNAME names; else loopback,
+   * if the launcher put all ranks on this machine; else the host name's. */
   const char *network_interface;
 
   /** Where this process runs all ranks, the GPU of rank 0. The others take the
@@ -328,7 +328,8 @@ FP8RT_CHECKED fp8rt_status fp8rt_session_reload(fp8rt_session *session,
 FP8RT_CHECKED fp8rt_status
 fp8rt_session_reset_state(fp8rt_session *session, const fp8rt_tensors *values);
 
-/** Sets the state that `values` name, and leaves the rest. */
+/** Sets the state that `values` name, and leaves the rest. Like a load, it
+ * passes over names that are no state of the program. */
 FP8RT_CHECKED fp8rt_status
 fp8rt_session_write_state(fp8rt_session *session, const fp8rt_tensors *values);
 
