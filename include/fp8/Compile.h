@@ -20,7 +20,7 @@ struct TrainingOptions {
   bool trains() const { return backward || !optimizer.empty(); }
 };
 
-/// The flags of fp8-compile; docs/compiler.md describes them.
+/// The flags of fp8-compile; docs/commands.md describes them.
 struct CompileOptions {
   std::string input, output, report, dumpDir;
   /// Empty: the CPU, or the target that the input has been fused for.

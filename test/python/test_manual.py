@@ -37,7 +37,7 @@ PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.
 NOT_RUN = [
     r"\b(pip|apt-get) ",  # Installs. scripts/install-check covers it.
     r"\bscripts/",  # Builds and tests everything. .ci/run covers it.
-    r"\b(cmake|ninja|ctest) ",  # Likewise, and test/e2e/test_embedding.py.
+    r"\b(cmake|ninja|ctest|pytest) ",  # Likewise, and test/e2e/test_embedding.py.
     r"\b(torchrun|mpirun|srun) ",  # Needs a cluster.
 ]
 
