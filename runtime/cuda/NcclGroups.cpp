@@ -35,9 +35,15 @@ void NcclGroups::join(Membership &member, const ncclUniqueId &id) {
   members.push_back(&member);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  complete(member, "joining",
-           api.commInitRankConfig(&member.comm, member.size, id, member.rank,
-                                  &config));
+  try {
+    complete(member, "joining",
+             api.commInitRankConfig(&member.comm, member.size, id, member.rank,
+                                    &config));
+  } catch (const std::exception &error) {
+    // After an interrupt too: its owner will not call leave().
+    abort(error.what());
+    throw;
+  }
 }
 
 void NcclGroups::borrow(Membership &member) {
