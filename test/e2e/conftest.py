@@ -4,8 +4,8 @@ import os
 
 import pytest
 import torch
-from gpus import Gpus, find_gpus
-from harness import BUILD, Compiler, Target
+from gpus import find_gpus
+from harness import Compiler, Target
 
 TARGETS = ["cpu", "sim_89", "sim_90", "sim_100", "gpu"]
 
@@ -57,13 +57,10 @@ def compiler(request, tmp_path_factory):
 
 @pytest.fixture
 def target(request, compiler, tmp_path):
-    if request.param == "cpu":
-        return Target(None, False, compiler, tmp_path)
     if request.param == "gpu":
         may_share = not request.config.getoption("no_gpu_sharing")
         return Target(find_gpus(), False, compiler, tmp_path, may_share)
-    simulated = Gpus(request.param.replace("sim", "sm"), 8, BUILD / "simulator")
-    return Target(simulated, True, compiler, tmp_path)
+    return Target.named(request.param, compiler, tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -134,6 +134,13 @@ class Target:
     scratch: Path
     may_share_a_gpu: bool = True
 
+    @classmethod
+    def named(cls, name, compiler, scratch):
+        """The CPU, or a simulated GPU such as sim_90."""
+        if name == "cpu":
+            return cls(None, False, compiler, scratch)
+        return cls(Gpus(name.replace("sim", "sm"), 8, BUILD / "simulator"), True, compiler, scratch)
+
     @property
     def is_gpu(self):
         return self.gpus is not None

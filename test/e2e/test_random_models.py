@@ -9,7 +9,7 @@ import random
 
 import pytest
 import torch
-from harness import seeds
+from harness import Target, seeds
 from random_model import RandomModel
 from recipes import WEIGHT_ONLY
 
@@ -18,7 +18,10 @@ STYLES = ["colwise", "rowwise", "replicated"]
 # So large that a weight's change is its gradient, with nothing left of the weight.
 RATE = 2.0**60
 DRAWS = 5
-FOUND_FAULTS = {178: "a batch split over microbatches, dp and tp"}
+FOUND_FAULTS = {
+    "a batch split over microbatches, dp and tp": ("cpu", 178),
+    "a transposed concatenation of codes that spilled": ("sim_100", 423),
+}
 # Tensor cores keep about 14 bits of a sum of float8 products.
 TENSOR_CORE_EPSILON = 2.0**-13
 
@@ -159,7 +162,7 @@ def test_a_scale_from_the_wrong_examples_would_be_noticed(target):
     assert find_lasting_excesses(case, target)["y"] > 40
 
 
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("seed", FOUND_FAULTS)
-def test_what_once_failed(target, seed):
-    test_random_model(target, seed)
+@pytest.mark.parametrize("fault", FOUND_FAULTS)
+def test_what_once_failed(compiler, tmp_path, fault):
+    name, seed = FOUND_FAULTS[fault]
+    test_random_model(Target.named(name, compiler, tmp_path), seed)

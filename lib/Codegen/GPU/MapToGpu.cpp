@@ -62,9 +62,10 @@ int64_t chooseWidth(ParallelOp loop) {
 }
 
 /// A thread's registers hold a tile of 16 x 16 only if it is the one tile, and
-/// is gathered for a store, whose rows arrive packed. Every other access is
-/// repeated for each of the tile's rows, and so takes some too. So is all
-/// arithmetic, which must fit the instruction cache.
+/// is gathered for a store, whose rows arrive packed; choosing between codes
+/// unpacks them. Every other access is repeated for each of the tile's rows,
+/// and so takes some too. So is all arithmetic, which must fit the instruction
+/// cache.
 int64_t getLargestTile(ParallelOp rows) {
   constexpr int64_t kManyAccesses = 12, kManyOps = 8;
   int64_t weight = 0, accesses = 0;
@@ -72,6 +73,8 @@ int64_t getLargestTile(ParallelOp rows) {
     accesses += isa<memref::LoadOp, memref::StoreOp>(op);
     if (op->hasAttr(attr::kRowGroup))
       weight += isa<memref::StoreOp>(op) ? 1 : 2;
+    if (auto choice = dyn_cast<arith::SelectOp>(op))
+      weight += choice.getType().isFloat(8);
   });
   if (weight > 4 || accesses > kManyAccesses)
     return 4;
