@@ -106,7 +106,8 @@ FailureOr<Cuts> cutAt(const Trunk &trunk, ArrayRef<StringRef> names,
   std::optional<size_t> previous;
   for (auto [position, op] : llvm::enumerate(trunk.ops))
     if (std::optional<StringRef> path = findPath(op)) {
-      for (StringRef module : llvm::drop_begin(getAncestors(*path)))
+      auto ancestors = getAncestors(*path);
+      for (StringRef module : llvm::drop_begin(ancestors))
         starts.try_emplace(
             module, previous ? trunk.findNarrowest(*previous, position) : 0);
       previous = position;
