@@ -206,6 +206,8 @@ struct Player {
     fp8rt::Session session(program, options);
     keys.reset();
     auto beginTogether = [&](std::string_view next) {
+      // The victim may pass this barrier, and fail, before the others have.
+      stage = next;
       session.maximum(0);
       begin(next);
     };
