@@ -221,7 +221,8 @@ def test_an_ignored_signal_stays_ignored(site, launch):
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 def test_a_child_that_fails_takes_the_others_along(site, fate):
     job = site.job(*FOREVER, "-o", site.out / "y", "--processes", "--timeout", 3).resume()
-    site.wait_until_at_work(job, 2)
+    # Both ends of the world's link, and of the axis's.
+    wait_until(lambda: len(job.sockets("connected")) == 4)
     os.kill(max(job.states().keys() - {job.pid}), fate)
     status, said = job.finish()
     cause = (
