@@ -45,7 +45,7 @@ private:
 bool isOnOneMachine(unsigned ranks) {
   auto get = [](const char *name) {
     const char *value = std::getenv(name);
-    return std::string_view(value ? value : "");
+    return std::string(value ? value : "");
   };
   for (auto [all, here] :
        {std::pair("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
@@ -53,7 +53,7 @@ bool isOnOneMachine(unsigned ranks) {
         std::pair("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE")})
     if (!get(all).empty())
       return get(all) == get(here) &&
-             std::strtoul(get(all).data(), nullptr, 10) >= ranks;
+             std::strtoul(get(all).c_str(), nullptr, 10) >= ranks;
   return false;
 }
 
